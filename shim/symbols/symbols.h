@@ -1,0 +1,49 @@
+/* Turns a process's return addresses into names and lines, and says which frames are the user's. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* Strings are raw bytes, not checked as UTF-8, and NULL where unknown. */
+struct frame {
+    const char *function; /* demangled, without its parameter list */
+    const char *file;
+    const char *module;
+    uint64_t offset; /* from the function's start, or the module's if the function has no name */
+    int line;
+    bool python;
+    bool user;
+};
+
+/* A module as the loader mapped it: `bias` is dlpi_addr, and [start, end) spans its segments. */
+struct module_mapping {
+    const char *path;
+    uint64_t bias, start, end;
+    const uint8_t *build_id;
+    size_t build_id_size;
+};
+
+struct symbols;
+
+struct symbols *symbols_new(void);
+void symbols_free(struct symbols *symbols);
+
+/* Opens the file now, and replaces any module that it overlaps. A file whose build id differs gives no names. */
+void symbols_add_module(struct symbols *symbols, const struct module_mapping *mapping);
+
+/* Gives at least one frame for a return address, inlined callees first. The frames and their strings live as
+ * long as `symbols`. */
+size_t symbols_resolve(struct symbols *symbols, uint64_t return_address, const struct frame **frames);
+
+/* Sets `user` in each frame of one whole stack, innermost first, with any Python frames after the native ones. */
+void frames_mark_user(struct frame *frames, size_t count);
+
+/* Writes the runtime call that the user made ("cudaMallocManaged"), if the stack passes through the runtime. */
+bool frames_runtime_call(const struct frame *frames, size_t count, char *name, size_t size);
+
+/* "scatter(float*, int const*, int)", or a copy of a name that is not mangled. The caller frees it. */
+char *name_demangled(const char *mangled);
+
+/* "scatter": no parameters, and templates cut down to what a person can read. The caller frees it. */
+char *name_shortened(const char *mangled);
