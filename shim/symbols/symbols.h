@@ -14,6 +14,7 @@ struct frame {
     int line;
     bool python;
     bool user;
+    const char *symbol; /* the function's mangled name, which tells overloads apart; may be left NULL */
 };
 
 /* A module as the loader mapped it: `bias` is dlpi_addr, and [start, end) spans its segments. */

@@ -1,0 +1,27 @@
+/* Holds a module's file open, and finds its separate debug file on this machine. */
+#pragma once
+
+#include <libelf.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <time.h>
+
+/* Closed when zeroed. */
+struct binary {
+    Elf *elf;
+    int descriptor;
+    int64_t size;
+    struct timespec modified;
+};
+
+/* False unless the path is an ELF file with that build id. An empty id matches any file. */
+bool binary_open(struct binary *binary, const char *path, const void *build_id, size_t build_id_size);
+bool binary_has_build_id(const struct binary *binary, const void *build_id, size_t build_id_size);
+
+/* Looks where GDB does, by build id and by .gnu_debuglink, and never asks a server. */
+bool binary_open_debug(struct binary *debug, const struct binary *binary, const char *path);
+
+/* True if the file was written in place, as by cp. Reading its mapping could then raise SIGBUS. */
+bool binary_changed(const struct binary *binary);
+void binary_close(struct binary *binary);

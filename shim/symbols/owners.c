@@ -1,0 +1,136 @@
+/* The patterns of the modules, files and functions that are not the user's. */
+#include "symbols/owners.h"
+
+#include <fnmatch.h>
+#include <string.h>
+
+/* Each list holds shell patterns, separated by spaces. */
+static const char system_modules[] =
+    "libgpushim.* "
+    /* NVIDIA's. Python wheels put a hash after a library's name. */
+    "libcuda.* libcudart[.-]* libcudadebugger.* libcupti[.-]* libnvidia-* libnvrtc* libnvJitLink* "
+    "libnvshmem* "
+    "libnvToolsExt* libnvperf_* libnvblas.* libnvjpeg* libnvinfer* libcublas[.-]* libcublasLt[.-]* libcudnn* "
+    "libnccl* libcufft* libcurand* libcusolver* libcusparse* libcutensor* libcufile* libnpp[cis]* "
+    /* The languages' own. */
+    "libc.so* libc-[0-9]* libpthread[.-]* libdl[.-]* ld-linux* ld-[0-9]* linux-vdso* libstdc++.* libc++.* "
+    "libc++abi.* libgcc_s[.-]* libgomp[.-]* libomp.* libiomp5.* libffi[.-]* lib[atl]san.* "
+    "python python[23] python[23].[0-9]* libpython[23]* "
+    /* Frameworks, also where they are not installed as packages. */
+    "libtorch.* libtorch_* libc10.* libc10_* libcaffe2_* libtriton.* __triton_launcher* cuda_utils.* "
+    "libjax_* "
+    "xla_cuda_plugin.* xla_extension.* libtensorflow*";
+
+static const char system_sources[] =
+    "/usr/include/* */include/c++/* /usr/local/cuda/* /usr/local/cuda-[0-9]*/* */targets/*-linux/include/* "
+    "*/include/cuda_runtime.h */include/cuda_runtime_api.h */include/crt/* */include/cccl/* "
+    "*/include/thrust/* "
+    "*/include/cub/* */include/cuda/std/* */include/pybind11/* *-packages/torch/include/* "
+    "*-packages/nvidia/* *.cudafe1.stub.c";
+
+static const char system_functions[] =
+    "__cuda[A-Z]* libcu*_static_* __cudart[0-9]* cudart::* __device_stub__* *__wrapper__device_stub_* "
+    "__sti____cudaRegisterAll* __nv_* thrust::* cub::* cuda::std::* cuda::__* std::* __gnu_cxx::* "
+    "at::* c10::* torch::* pybind11::* _start __libc_start_* start_thread __clone* clone clone3";
+
+static const char runtime_families[] =
+    "Array* Bind* Choose* Create* Ctx* Destroy* Dev* Driver* EGL* Event* Execution* External* Free* Func* "
+    "GL* "
+    "Get* Graph* Green* Host* Import* InitDevice Ipc* Kernel* Launch* Library* Logs* Malloc* Mem* Mipmapped* "
+    "Occupancy* Peek* Pointer* Profiler* Runtime* Set* Signal* Stream* Thread* Unbind* UserObject* VDPAU* "
+    "Wait*";
+
+static const char runtime_overloads[] =
+    "cuda*<*> cudaEventCreate cudaMallocHost cudaMallocAsync cudaGraphInstantiate __cuda[A-Z]*";
+
+static const char library_calls[] =
+    "cublas[A-Z]* cudnn[A-Z]* nccl[A-Z]* cufft[A-Z]* curand[A-Z]* cusolver[A-Z]* cusparse[A-Z]*";
+
+/* Folders directly under site-packages or dist-packages. */
+static const char frameworks[] =
+    "torch/* functorch/* torchvision/* torchaudio/* triton/* cupy/* cupyx/* cupy_backends/* jax/* jaxlib/* "
+    "jax_* numba/* numba_cuda/* llvmlite/* pycuda/* cuda/* nvidia/* tensorflow/* numpy/* "
+    "_pytest/* pytest/* pluggy/*";
+
+static const char system_python_files[] =
+    "<frozen* <eval_with_key>* */lib/python[23]*/* */lib64/python[23]*/* */torchinductor_*/* "
+    "*/torch_compile_cache/*";
+
+static bool matches(const char *patterns, const char *text)
+{
+    while (text && *patterns) {
+        char pattern[64] = {0};
+        size_t length = strcspn(patterns, " ");
+        memcpy(pattern, patterns, length < sizeof pattern ? length : sizeof pattern - 1);
+        if (fnmatch(pattern, text, 0) == 0)
+            return true;
+        patterns += length + (patterns[length] == ' ');
+    }
+    return false;
+}
+
+static const char *base_name(const char *path)
+{
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
+/* OWNER_USER for a path outside the folders of installed packages. */
+static enum owner package_owner(const char *path)
+{
+    const char *folder = strstr(path, "site-packages/");
+    if (!folder)
+        folder = strstr(path, "dist-packages/");
+    if (!folder)
+        return OWNER_USER;
+    return matches(frameworks, strchr(folder, '/') + 1) ? OWNER_SYSTEM : OWNER_PACKAGE;
+}
+
+enum owner module_owner(const char *path)
+{
+    if (!path || matches(system_modules, base_name(path)) ||
+        matches("*/lib-dynload/* */torchinductor_*/*", path))
+        return OWNER_SYSTEM;
+    return package_owner(path);
+}
+
+enum owner python_file_owner(const char *path)
+{
+    if (!path)
+        return OWNER_SYSTEM;
+    enum owner owner = package_owner(path);
+    if (owner != OWNER_USER)
+        return owner;
+    if (matches(system_python_files, path))
+        return OWNER_SYSTEM;
+    /* The launcher that pip writes for a package's command. */
+    if (matches("*/bin/*", path) && !strchr(base_name(path), '.'))
+        return OWNER_PACKAGE;
+    return OWNER_USER;
+}
+
+bool is_system_source(const char *path)
+{
+    return matches(system_sources, path);
+}
+
+bool is_system_function(const char *function)
+{
+    return matches(system_functions, function);
+}
+
+bool is_named_like_runtime_call(const char *function)
+{
+    return matches("__cuda[A-Z]*", function) ||
+           (matches("cuda[A-Z]*", function) && matches(runtime_families, function + strlen("cuda")));
+}
+
+bool is_named_like_runtime_overload(const char *function)
+{
+    return is_named_like_runtime_call(function) && matches(runtime_overloads, function);
+}
+
+bool is_named_like_library_call(const char *function)
+{
+    return matches(library_calls, function) && !matches("*Check* *Safe* *Assert*", function);
+}

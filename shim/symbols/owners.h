@@ -1,0 +1,22 @@
+/* Says whose code a module, a source file or a function is, from its name alone. */
+#pragma once
+
+#include <stdbool.h>
+
+enum owner {
+    OWNER_USER,
+    OWNER_PACKAGE, /* an installed Python package: the user's if no script of theirs is on the stack */
+    OWNER_SYSTEM,  /* CUDA, the language's runtime, a framework, or gpushim */
+};
+
+enum owner module_owner(const char *path);
+enum owner python_file_owner(const char *path);
+bool is_system_source(const char *path);
+bool is_system_function(const char *function);
+
+/* These go by the name's family, so a user's wrapper such as cudaMallocChecked matches too. */
+bool is_named_like_runtime_call(const char *function);
+bool is_named_like_library_call(const char *function);
+
+/* True for the overloads and templates that cuda_runtime.h puts in front of the runtime. */
+bool is_named_like_runtime_overload(const char *function);

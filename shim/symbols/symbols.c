@@ -1,0 +1,196 @@
+/* Keeps a process's modules, reads each on first need, and remembers the frames of every address. */
+#include "symbols/symbols.h"
+#include "symbols/binary.h"
+#include "symbols/functions.h"
+#include "symbols/intern.h"
+#include "symbols/names.h"
+#include "symbols/owners.h"
+#include "symbols/source.h"
+
+#include <search.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { MAX_INLINED = 32 };
+
+struct resolved {
+    uint64_t address;
+    struct resolved *next;
+    size_t count;
+    struct frame frames[];
+};
+
+struct module {
+    struct module *next;
+    const char *path;
+    uint64_t bias, start, end;
+    struct binary binary, debug;
+    bool indexed;
+    struct functions functions;
+    struct source *source;
+    void *cache; /* a search tree of struct resolved, which `symbols` owns */
+};
+
+struct symbols {
+    struct module *modules;
+    struct module nowhere; /* stands for the addresses in no module */
+    struct resolved *resolved;
+    struct interned strings;
+};
+
+struct symbols *symbols_new(void)
+{
+    return calloc(1, sizeof(struct symbols));
+}
+
+static void close_files(struct module *module)
+{
+    source_close(module->source);
+    module->source = NULL;
+    functions_free(&module->functions);
+    binary_close(&module->debug);
+    binary_close(&module->binary);
+}
+
+static void keep(void *resolved)
+{
+    (void)resolved;
+}
+
+static void remove_module(struct module **link)
+{
+    struct module *module = *link;
+    *link = module->next;
+    close_files(module);
+    tdestroy(module->cache, keep);
+    free(module);
+}
+
+void symbols_free(struct symbols *symbols)
+{
+    if (!symbols)
+        return;
+    while (symbols->modules)
+        remove_module(&symbols->modules);
+    tdestroy(symbols->nowhere.cache, keep);
+    for (struct resolved *resolved = symbols->resolved, *next; resolved; resolved = next) {
+        next = resolved->next;
+        free(resolved);
+    }
+    interned_free(&symbols->strings);
+    free(symbols);
+}
+
+void symbols_add_module(struct symbols *symbols, const struct module_mapping *mapping)
+{
+    struct module *module = malloc(sizeof *module);
+    if (!module)
+        return;
+    *module = (struct module){.path = intern(&symbols->strings, mapping->path),
+                              .bias = mapping->bias,
+                              .start = mapping->start,
+                              .end = mapping->end};
+    bool opened =
+        module->path && binary_open(&module->binary, module->path, mapping->build_id, mapping->build_id_size);
+
+    for (struct module **link = &symbols->modules; *link;) {
+        struct module *old = *link;
+        /* A module that is announced again after its file was deleted keeps the file that is still open. */
+        if (!opened && old->path == module->path && old->start == module->start && old->end == module->end &&
+            binary_has_build_id(&old->binary, mapping->build_id, mapping->build_id_size)) {
+            free(module);
+            return;
+        }
+        if (old->start < module->end && module->start < old->end)
+            remove_module(link);
+        else
+            link = &old->next;
+    }
+    module->next = symbols->modules;
+    symbols->modules = module;
+}
+
+static void index_module(struct module *module)
+{
+    module->indexed = true;
+    module->source = source_open(module->binary.elf);
+    /* A distribution's debug file for libc or Python unpacks to tens of megabytes, for lines that no report
+     * leads with. */
+    if (!module->source && binary_open_debug(&module->debug, &module->binary, module->path) &&
+        module_owner(module->path) != OWNER_SYSTEM)
+        module->source = source_open(module->debug.elf);
+    if (!functions_index(&module->functions, module->binary.elf, SHT_SYMTAB) &&
+        !functions_index(&module->functions, module->debug.elf, SHT_SYMTAB))
+        functions_index(&module->functions, module->binary.elf, SHT_DYNSYM);
+}
+
+static const char *function_name(struct symbols *symbols, const char *symbol)
+{
+    char *name = symbol ? name_without_parameters(symbol) : NULL;
+    /* The compiler's suffixes (".cold", ".isra.0") and the linker's ("@GLIBC_2.34") are not in the source. */
+    if (name && name[0] && strcmp(name, symbol) == 0 && !strchr(name, '<'))
+        name[1 + strcspn(name + 1, ".@")] = '\0';
+    const char *function = intern(&symbols->strings, name);
+    free(name);
+    return function;
+}
+
+static struct resolved *resolve(struct symbols *symbols, struct module *module, uint64_t return_address)
+{
+    if (binary_changed(&module->binary) || binary_changed(&module->debug))
+        close_files(module);
+    if (module->binary.elf && !module->indexed)
+        index_module(module);
+
+    /* The return address may be on the next line, or in the next function; the byte before it is in the call.
+     */
+    uint64_t call = return_address - module->bias - 1, start = 0;
+    struct source_place places[MAX_INLINED] = {0};
+    size_t count = module->source ? source_find(module->source, call, places, MAX_INLINED) : 0;
+    if (count == 0)
+        count = 1;
+    /* DWARF has only the unqualified name of a static function. */
+    const char *symbol = functions_find(&module->functions, call, &start);
+    if (symbol)
+        places[count - 1].function = symbol;
+
+    struct resolved *resolved = malloc(sizeof *resolved + count * sizeof(struct frame));
+    if (!resolved)
+        return NULL;
+    *resolved = (struct resolved){.address = return_address, .next = symbols->resolved, .count = count};
+    symbols->resolved = resolved;
+    for (size_t i = 0; i < count; i++)
+        resolved->frames[i] = (struct frame){.function = function_name(symbols, places[i].function),
+                                             .symbol = intern(&symbols->strings, places[i].function),
+                                             .file = intern(&symbols->strings, places[i].file),
+                                             .line = places[i].line,
+                                             .module = module->path,
+                                             .offset = call + 1 - start};
+    return resolved;
+}
+
+static int compare_addresses(const void *left, const void *right)
+{
+    uint64_t a = *(const uint64_t *)left, b = *(const uint64_t *)right;
+    return (a > b) - (a < b);
+}
+
+static struct module *module_at(struct symbols *symbols, uint64_t address)
+{
+    for (struct module *module = symbols->modules; module; module = module->next)
+        if (module->start <= address && address < module->end)
+            return module;
+    return &symbols->nowhere;
+}
+
+size_t symbols_resolve(struct symbols *symbols, uint64_t return_address, const struct frame **frames)
+{
+    static const struct frame unknown;
+    struct module *module = module_at(symbols, return_address - 1);
+    struct resolved **cached = tfind(&return_address, &module->cache, compare_addresses);
+    struct resolved *resolved = cached ? *cached : resolve(symbols, module, return_address);
+    if (resolved && !cached)
+        tsearch(resolved, &module->cache, compare_addresses);
+    *frames = resolved ? resolved->frames : &unknown;
+    return resolved ? resolved->count : 1;
+}
