@@ -16,7 +16,7 @@ struct python_frame {
 /* UTF-8, cut to fit. */
 struct python_place {
     char file[512], function[128];
-    int line;
+    int line; /* 0 if the instruction has none */
 };
 
 /* Looks for an interpreter in the process. `lookup` finds a global symbol or returns NULL. Call it before the

@@ -1,0 +1,81 @@
+/* Where the running CPython keeps the fields that a stack walk needs, as offsets in bytes. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <string.h>
+
+/* The same in every supported version, on a 64-bit machine and with the GIL. */
+enum {
+    PYTHON_OBJECT_LENGTH = 16, /* of a string or a bytes object */
+    PYTHON_OBJECT_HASH = 24,   /* likewise; -1 until something has asked for it */
+    PYTHON_STRING_STATE = 32,
+    PYTHON_BYTES_DATA = 32,
+};
+
+struct python_layout {
+    int minor;
+    struct {
+        uint16_t frame;  /* the innermost frame; in 3.11 and 3.12, a _PyCFrame that holds it */
+        uint16_t cframe; /* the innermost frame within that _PyCFrame */
+    } thread;
+    struct {
+        uint16_t previous, code, instruction, owner;
+    } frame;
+    struct {
+        uint16_t fixed_size; /* since 3.11 the bytecode starts here */
+        uint16_t file, name, first_line, line_table, first_traceable;
+        uint16_t serial; /* co_version; 0 before 3.12 */
+    } code;
+    struct {
+        uint16_t ascii_header, header;
+    } string;
+};
+
+struct python_interpreter {
+    const char *(*this_thread)(void); /* NULL unless python_attach found a readable interpreter */
+    int (*is_finalizing)(void);
+    struct python_layout layout;
+};
+
+extern struct python_interpreter python_interpreter;
+
+struct python_string {
+    const uint8_t *data;
+    size_t length, width; /* in characters; in bytes for each */
+};
+
+static inline const char *python_pointer_at(const void *object, size_t offset)
+{
+    const char *value;
+    memcpy(&value, (const char *)object + offset, sizeof value);
+    return value;
+}
+
+static inline uint64_t python_word_at(const void *object, size_t offset)
+{
+    uint64_t value;
+    memcpy(&value, (const char *)object + offset, sizeof value);
+    return value;
+}
+
+static inline int32_t python_int_at(const void *object, size_t offset)
+{
+    int32_t value;
+    memcpy(&value, (const char *)object + offset, sizeof value);
+    return value;
+}
+
+static inline struct python_string python_string_of(const char *object)
+{
+    unsigned state = (uint8_t)object[PYTHON_STRING_STATE];
+    bool compact = state & 0x20, ascii = state & 0x40;
+    const struct python_layout *layout = &python_interpreter.layout;
+
+    /* An instance of a subclass of str keeps its characters in a block of their own. */
+    const char *data = !compact ? python_pointer_at(object, layout->string.header)
+                                : object + (ascii ? layout->string.ascii_header : layout->string.header);
+    return (struct python_string){.data = (const uint8_t *)data,
+                                  .length = data ? python_word_at(object, PYTHON_OBJECT_LENGTH) : 0,
+                                  .width = state >> 2 & 7};
+}
