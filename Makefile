@@ -3,19 +3,65 @@ VERSION := 0.1.0
 BUILD ?= build
 CFLAGS ?= -O2 -g
 
-CUDA_HOME ?= $(patsubst %/bin/nvcc,%,$(realpath $(shell command -v nvcc)))
-CUDA_INCLUDES = -isystem $(CUDA_HOME)/include -isystem $(CUDA_HOME)/extras/CUPTI/include
+SETUP_GOALS := $(filter setup setup-%,$(MAKECMDGOALS))
+OTHER_GOALS := $(filter-out $(SETUP_GOALS),$(MAKECMDGOALS))
+
+ifneq ($(SETUP_GOALS),)
+
+# Setup changes what the rest of this file would find, so the other goals go to a second make, started after it.
+# That one is still parallel under -j.
+.NOTPARALLEL:
+.PHONY: $(MAKECMDGOALS) after-setup
+
+$(sort $(SETUP_GOALS)):
+	@./setup.sh $(patsubst setup-%,%,$(filter setup-%,$@))
+
+after-setup: $(SETUP_GOALS)
+	@$(MAKE) --no-print-directory $(OTHER_GOALS)
+
+$(sort $(OTHER_GOALS)): after-setup
+	@:
+
+else
+
+# From the environment, CUDA_HOME is the first place to look. On make's command line it is the only one.
+CUDA_HOME := $(shell ./setup.sh find-cuda)
+ifneq ($(CUDA_HOME),)
+export CUDA_HOME
+endif
+# Debian's toolkit has its headers in /usr/include, and naming that folder would break #include_next.
+CUDA_INCLUDES = $(addprefix -isystem ,$(filter-out /usr/include,$(wildcard \
+                    $(addprefix $(CUDA_HOME)/,include extras/CUPTI/include))))
 NVCC = $(CUDA_HOME)/bin/nvcc
-PYTHON = python3
+PYTHON := $(if $(realpath .toolchain/venv/bin/python),.toolchain/venv/bin/python,python3)
 
 # The user's CFLAGS come last.
 COMPILE_FLAGS = -std=c11 -D_GNU_SOURCE -DGPUSHIM_VERSION='"$(VERSION)"' -Wall -Wextra -Werror -Ishim -Iinclude \
                 $(CUDA_INCLUDES) $(CPPFLAGS) $(CFLAGS)
 
-.PHONY: all clean
+.PHONY: all clean lint lint-format lint-tidy lint-python
+.DELETE_ON_ERROR:
 all:
 
 include $(wildcard shim/*.mk demo/*.mk tests/*.mk tests/*/*.mk)
 
+sources = $(sort $(shell find $(wildcard shim include demo tests) -regextype posix-extended -regex '.*\.($(1))'))
+
+lint: lint-format lint-python lint-tidy
+
+lint-format:
+	@clang-format --dry-run -Werror $(call sources,c|h|cu|cuh|cpp)
+
+# A folder whose C needs more flags to compile adds them to LINT_FLAGS.
+lint-tidy:
+	@printf '%s\n' $(call sources,c) | xargs -P "$$(nproc)" -I {} \
+	    clang-tidy --quiet {} -- -fno-caret-diagnostics -Itests $(LINT_FLAGS) $(COMPILE_FLAGS)
+
+lint-python:
+	$(PYTHON) -m ruff check .
+	$(PYTHON) -m ruff format --check .
+
 clean:
 	rm -rf $(BUILD)
+
+endif

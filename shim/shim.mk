@@ -2,23 +2,99 @@
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard $(foreach folder,$(1),shim/$(folder)/*.c)))
 LIBRARY := $(BUILD)/lib/libgpushim.so
 PROGRAM := $(BUILD)/bin/gpushim
+BUNDLE := $(BUILD)/lib/gpushim
 LIBRARY_OBJECTS := $(call objects,common preload)
 PROGRAM_OBJECTS := $(call objects,common model diagnose symbols output cli)
 PROGRAM_LIBS := -ldw -lelf -liberty -ljansson -lm -pthread
+EXPORTS := $(wildcard shim/preload/exports.map)
+
+comma := ,
+sanitizers = $(filter -fsanitize=%,$(CFLAGS))
 
 all: $(LIBRARY) $(PROGRAM)
 
+# Unwind tables let exceptions and pthread_exit pass through a hook; -fexceptions would bring in libgcc_s.
+# A preload is there from the start, so its thread-local variables can have fixed offsets.
+CODE_FLAGS := -fPIC -fvisibility=hidden -fasynchronous-unwind-tables -fno-plt -fno-semantic-interposition \
+              -ftls-model=initial-exec
+
+define compile
+$(if $(CUDA_HOME),,$(error No CUDA toolkit was found. Run `make setup`, or set CUDA_HOME))
+@mkdir -p $(@D)
+$(CC) $(CODE_FLAGS) $(1) $(COMPILE_FLAGS) -MMD -MP -c $< -o $@
+endef
+
 $(BUILD)/obj/%.o: %.c
-	@mkdir -p $(@D)
-	$(CC) -fPIC -fvisibility=hidden -fexceptions $(COMPILE_FLAGS) -MMD -MP -c $< -o $@
+	$(call compile)
 
-$(LIBRARY): $(LIBRARY_OBJECTS)
-	@mkdir -p $(@D)
-	$(CC) -shared $(CFLAGS) $(LDFLAGS) -Wl,-soname,libgpushim.so,-z,defs,-z,nodelete,-z,now,-Bsymbolic \
-	    $^ -ldl -pthread -o $@
+# With GCC the library is optimised as a whole, because a launch passes through most of its files. It gets its own
+# objects for that, so that those in obj/ stay fit for ar and --wrap. One partition keeps top-level asm beside the
+# symbols that it names; those need __attribute__((used)).
+LTO ?= $(if $(sanitizers),,$(if $(wildcard $(shell $(CC) -print-prog-name=lto1)),-flto -flto-partition=one))
+LINKED_OBJECTS := $(if $(LTO),$(LIBRARY_OBJECTS:$(BUILD)/obj/%=$(BUILD)/lto/%),$(LIBRARY_OBJECTS))
 
-$(PROGRAM): $(PROGRAM_OBJECTS)
+$(BUILD)/lto/%.o: %.c
+	$(call compile,$(LTO))
+
+# Clang leaves a sanitizer's symbols for the program to supply, so -z defs can't be asked for then.
+$(LIBRARY): $(LINKED_OBJECTS) $(EXPORTS) | $(BUNDLE)/library.origins
+	$(CC) -shared $(CODE_FLAGS) $(LTO) $(CFLAGS) $(LDFLAGS) $(if $(sanitizers),,-z defs) \
+	    -Wl,-soname,libgpushim.so,-z,nodelete,-z,now,-z,noexecstack,-Bsymbolic,--as-needed,--hash-style=gnu,-O1 \
+	    $(addprefix -Wl$(comma)--version-script=,$(EXPORTS)) $(LINKED_OBJECTS) -ldl -pthread -o $@
+
+# An old-style RPATH outranks LD_LIBRARY_PATH, which the monitor inherits from the user's program.
+$(PROGRAM): $(PROGRAM_OBJECTS) | $(BUNDLE)/program.origins
 	@mkdir -p $(@D)
 	$(CC) $(CFLAGS) $(LDFLAGS) -Wl,--disable-new-dtags,-rpath,'$$ORIGIN/../lib/gpushim' $^ $(PROGRAM_LIBS) -o $@
 
--include $(sort $(LIBRARY_OBJECTS:.o=.d) $(PROGRAM_OBJECTS:.o=.d))
+# Lists in $@ the named shared libraries and all that they need but glibc, as lines of "SONAME PATH".
+GLIBC_PARTS := ^lib(c|m|mvec|dl|pthread|rt|util|resolv)[.]so
+define list_origins
+@mkdir -p $(@D)
+@set -e; for name in $(1); do \
+    path=$$($(CC) -print-file-name=$$name); \
+    test -e "$$path" || { echo "$$name is missing. Run \`make setup\`." >&2; exit 1; }; \
+    soname=$$(patchelf --print-soname "$$path"); \
+    echo "$$soname $$path"; \
+    env -u LD_LIBRARY_PATH -u LD_PRELOAD ldd "$$path" | \
+        awk '$$2 == "=>" && $$1 !~ /$(GLIBC_PARTS)|ld-linux/ { print $$1, $$3 }'; \
+done >$@
+@sort -u -k1,1 -o $@ $@
+endef
+
+$(BUNDLE)/program.origins:
+	$(call list_origins,libdw.so libelf.so libjansson.so)
+	@set -e; while read -r name path; do \
+	    install -m 644 "$$path" $(BUNDLE)/$$name; \
+	    patchelf --force-rpath --set-rpath '$$ORIGIN' $(BUNDLE)/$$name; \
+	done <$@
+
+# These are loaded into the user's process, where the first library with a given soname serves every later request
+# for it. Under private sonames, our liblzma can't displace the newer one that the user's Python needs.
+$(BUNDLE)/library.origins:
+	$(call list_origins,libunwind.so.8)
+	@set -e; while read -r name path; do \
+	    private=libgpushim-$${name#lib}; \
+	    case $$name in libunwind.so.8) copy=$(BUNDLE)/$$name ;; *) copy=$(BUNDLE)/$$private ;; esac; \
+	    install -m 644 "$$path" $$copy; \
+	    patchelf --set-soname $$private $$copy; \
+	    while read -r needed _; do patchelf --replace-needed $$needed libgpushim-$${needed#lib} $$copy; done <$@; \
+	    patchelf --force-rpath --set-rpath '$$ORIGIN' $$copy; \
+	done <$@
+
+# One binary serves CUDA 12 and 13, so the sources must build against the oldest headers that setup accepts.
+# Ubuntu's compiler fortifies by default, which brings warnings of its own; this build shows those too.
+CUDA12_HOME := .toolchain/cuda12
+CUDA12_OBJECTS := $(patsubst $(BUILD)/obj/%,$(BUILD)/cuda12/%,$(sort $(LIBRARY_OBJECTS) $(PROGRAM_OBJECTS)))
+
+.PHONY: check-cuda12
+check-cuda12: $(CUDA12_OBJECTS)
+
+$(BUILD)/cuda12/%.o: override CUDA_HOME = $(CUDA12_HOME)
+$(BUILD)/cuda12/%.o: %.c | $(CUDA12_HOME)
+	$(call compile,-U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=2)
+
+$(CUDA12_HOME):
+	$(error CUDA 12's headers are missing. Run `make setup-cuda12`)
+
+-include $(patsubst %.o,%.d,$(sort $(LIBRARY_OBJECTS) $(LINKED_OBJECTS) $(PROGRAM_OBJECTS) $(CUDA12_OBJECTS)))
