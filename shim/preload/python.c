@@ -12,14 +12,15 @@
 enum { OWNED_BY_GENERATOR = 1, FIRST_INTERNAL_OWNER = 3 };
 enum { CODE_UNIT = 2, REFERENCE_TAG_BITS = 3 };
 #define NOT_HASHED UINT64_MAX
+#define INLINE static inline __attribute__((always_inline))
 
-static inline uint64_t mix(uint64_t a, uint64_t b)
+INLINE uint64_t mix(uint64_t a, uint64_t b)
 {
     __uint128_t product = (__uint128_t)(a ^ 0x9E3779B97F4A7C15) * (b ^ 0xD6E8FEB86659FD93);
     return (uint64_t)product ^ (uint64_t)(product >> 64);
 }
 
-static inline uint64_t digest(const uint8_t *data, size_t size)
+INLINE uint64_t digest(const uint8_t *data, size_t size)
 {
     uint64_t sum = size;
     if (size < 16) {
@@ -35,7 +36,7 @@ static inline uint64_t digest(const uint8_t *data, size_t size)
     return sum + mix(python_word_at(data, size - 16), python_word_at(data, size - 8));
 }
 
-static inline uint64_t string_digest(const char *object)
+INLINE uint64_t string_digest(const char *object)
 {
     uint64_t hash = python_word_at(object, PYTHON_OBJECT_HASH);
     if (hash != NOT_HASHED)
@@ -46,7 +47,7 @@ static inline uint64_t string_digest(const char *object)
 
 /* The compiler hashes each table that it makes. One from a .pyc file has no hash and can run to kilobytes, so
  * its length, both ends and the middle stand for it. */
-static inline uint64_t line_table_digest(const char *object)
+INLINE uint64_t line_table_digest(const char *object)
 {
     uint64_t hash = python_word_at(object, PYTHON_OBJECT_HASH);
     if (hash != NOT_HASHED)
@@ -58,24 +59,31 @@ static inline uint64_t line_table_digest(const char *object)
     return mix(digest(data, 16) + size, digest(data + size - 16, 16)) + digest(data + size / 2 - 8, 16);
 }
 
+/* Neighbouring frames mostly share a file, and so the string that names it. */
+struct last_file {
+    const char *name;
+    uint64_t digest;
+};
+
 /* Tells a code object from earlier ones at its address, as code made by exec() in a loop has. */
-static inline uint64_t code_identity(const struct python_layout *layout, const char *code)
+INLINE uint64_t code_identity(const struct python_layout *layout, const char *code, struct last_file *file)
 {
     uint64_t first_line = (uint32_t)python_int_at(code, layout->code.first_line);
     uint32_t serial = layout->code.serial ? python_int_at(code, layout->code.serial) : 0;
     if (serial)
         return first_line << 32 | serial;
-    return mix(string_digest(python_pointer_at(code, layout->code.file)) + first_line,
-               string_digest(python_pointer_at(code, layout->code.name))) +
+
+    const char *file_name = python_pointer_at(code, layout->code.file);
+    if (file_name != file->name)
+        *file = (struct last_file){file_name, string_digest(file_name)};
+    return mix(file->digest + first_line, string_digest(python_pointer_at(code, layout->code.name))) +
            line_table_digest(python_pointer_at(code, layout->code.line_table));
 }
 
-static inline struct python_frame frame_at(const struct python_layout *layout, const char *code,
-                                           int32_t instruction)
+INLINE struct python_frame frame_at(const char *code, uint64_t identity, int32_t instruction)
 {
     uint64_t position = (uintptr_t)code ^ (uint64_t)instruction << 44;
-    return (struct python_frame){
-        .code = code, .key = mix(position, code_identity(layout, code)), .instruction = instruction};
+    return (struct python_frame){.code = code, .key = mix(position, identity), .instruction = instruction};
 }
 
 /* Finalising frees the state of a daemon thread under it, at any moment, but leaves its frames and their code
@@ -101,16 +109,20 @@ static const char *innermost_frame(const struct python_layout *layout)
 static size_t walk_frame_objects(const struct python_layout *layout, const char *frame,
                                  struct python_frame *restrict frames, size_t limit)
 {
+    struct last_file file = {0};
     size_t count = 0;
-    for (; frame && count < limit; frame = python_pointer_at(frame, layout->frame.previous))
-        frames[count++] = frame_at(layout, python_pointer_at(frame, layout->frame.code),
-                                   python_int_at(frame, layout->frame.instruction));
+    for (; frame && count < limit; frame = python_pointer_at(frame, layout->frame.previous)) {
+        const char *code = python_pointer_at(frame, layout->frame.code);
+        int32_t instruction = python_int_at(frame, layout->frame.instruction);
+        frames[count++] = frame_at(code, code_identity(layout, code, &file), instruction);
+    }
     return count;
 }
 
 static size_t walk_interpreter_frames(const struct python_layout *layout, const char *frame,
                                       struct python_frame *restrict frames, size_t limit)
 {
+    struct last_file file = {0};
     size_t count = 0;
     for (; frame && count < limit; frame = python_pointer_at(frame, layout->frame.previous)) {
         uint8_t owner = frame[layout->frame.owner];
@@ -125,7 +137,7 @@ static size_t walk_interpreter_frames(const struct python_layout *layout, const 
         /* A frame that is still setting up its cells, or a trampoline, is in no traceback either. */
         if (instruction < python_int_at(code, layout->code.first_traceable) && owner != OWNED_BY_GENERATOR)
             continue;
-        frames[count++] = frame_at(layout, code, instruction);
+        frames[count++] = frame_at(code, code_identity(layout, code, &file), instruction);
     }
     return count;
 }
