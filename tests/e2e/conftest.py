@@ -1,0 +1,61 @@
+"""The options, markers and fixtures of the end-to-end tests."""
+
+from pathlib import Path
+
+import pytest
+from harness import ROOT, Harness
+
+
+def pytest_addoption(parser):
+    parser.addoption("--gpu", action="store_true", help="run on the real GPU instead of the simulator")
+    parser.addoption("--managed", action="store_true", help="with --gpu, also run cases with managed memory")
+    parser.addoption("--build", default=ROOT / "build", type=Path, help="the build folder to test")
+
+
+def reason_to_skip(item, gpu, managed):
+    if marker := item.get_closest_marker("sim_only" if gpu else "gpu_only"):
+        reason = marker.args[0] if marker.args else marker.kwargs.get("reason")
+        return ("needs the simulator" if gpu else "needs a real GPU") + (f": {reason}" if reason else "")
+    if gpu and not managed and item.get_closest_marker("managed"):
+        return "takes managed memory: use MANAGED=1, on a card that nobody else uses"
+    return None
+
+
+def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if reason := reason_to_skip(item, config.getoption("--gpu"), config.getoption("--managed")):
+            item.add_marker(pytest.mark.skip(reason=reason))
+
+
+@pytest.fixture(scope="session")
+def build(pytestconfig):
+    return pytestconfig.getoption("--build").resolve()
+
+
+@pytest.fixture(scope="session")
+def on_gpu(pytestconfig):
+    return pytestconfig.getoption("--gpu")
+
+
+@pytest.fixture
+def harness(build, on_gpu, tmp_path):
+    harness = Harness(build, on_gpu, tmp_path)
+    yield harness
+    harness.close()
+
+
+@pytest.fixture
+def run(harness):
+    return harness.run
+
+
+@pytest.fixture
+def start(harness):
+    return harness.start
+
+
+@pytest.fixture(params=["on", "off"], ids=["cupti-on", "cupti-off"])
+def cupti(request, harness):
+    """Runs the test twice, and sets GPUSHIM_CUPTI for every program that it starts."""
+    harness.defaults["GPUSHIM_CUPTI"] = request.param
+    return request.param

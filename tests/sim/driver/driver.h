@@ -1,0 +1,223 @@
+// The simulated driver's objects. One lock guards them all; a call holds it except while it waits.
+#pragma once
+
+#include "script.h"
+#include "tools.h"
+
+#include <driver_calls.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <utlist.h>
+
+// Implements a call; generate.py exports it. `p` holds the arguments under the names that cuda.h gives them.
+#define DRIVER(name, needs) CUresult sim_##name(UNUSED const name##_arguments *p)
+
+enum needs {
+    NOTHING = 0,                  // works before cuInit, and runs without the lock
+    INIT = 1,                     // works in a host callback too
+    NO_CALLBACK = INIT | 2,       // refused in a host callback
+    CONTEXT = NO_CALLBACK | 4,    // needs a current context with no sticky error
+    NO_CAPTURE = NO_CALLBACK | 8, // invalidates a capture, unless this thread's mode allows the call
+    NULLABLE = 16,                // the first argument, an output, may be NULL
+};
+
+enum { MULTIPROCESSORS = 132, MAX_BLOCK = 1024, DEFAULT_SHARED = 48 * 1024, MAX_SHARED = 227 * 1024 };
+
+struct entry_point {
+    const char *base;
+    int version;
+    void *legacy, *per_thread;
+};
+extern const struct entry_point entry_points[];
+extern const int driver_version;
+const char *driver_error_name(int code);
+
+struct CUctx_st {
+    atomic_int device; // this and `alive` are also read without the lock
+    atomic_bool alive;
+    bool dying, primary;
+    unsigned retained, waiting_calls, flags;
+    uint64_t id;
+    CUresult fault;
+    uint64_t fault_time;
+    bool fault_queried;
+    struct stream *legacy;
+    struct handle *handles;
+    struct block *blocks;
+    CUcontext next_free;
+};
+
+struct thread {
+    CUcontext contexts[32]; // contexts[depth] is current
+    unsigned depth;
+    bool per_thread, in_callback;
+    CUstreamCaptureMode capture_mode;
+    char refusal[200];
+};
+extern _Thread_local struct thread self;
+
+// call.c
+CUresult driver_enter(struct call *call);
+CUresult driver_leave(struct call *call, CUresult result);
+extern pthread_mutex_t driver_lock;
+extern atomic_bool initialised, exiting, forked;
+// Does to the calling thread, which holds the lock, what a rule's block, jit, wait and fail say.
+CUresult obey(const struct rule *rule);
+void pause_unlocked(uint64_t nanoseconds);
+// Returns `code`, and hands the reason to the log callbacks when the call ends.
+__attribute__((format(printf, 2, 3))) CUresult refuse(CUresult code, const char *format, ...);
+__attribute__((format(printf, 1, 2))) _Noreturn void die(const char *format, ...);
+void *allocate(size_t size);
+
+// subscriber.c
+void announce(CUpti_CallbackDomain domain, struct call *call, void *result);
+void announce_resource(CUpti_CallbackId id);
+bool announces(CUpti_CallbackDomain domain, CUpti_CallbackId id);
+
+// handle.c: what the program holds. The memory is never freed, so that a stale handle can be recognised.
+enum handle_kind {
+    STREAM,
+    EVENT,
+    MODULE,
+    LIBRARY,
+    FUNCTION,
+    KERNEL,
+    GRAPH,
+    GRAPH_EXEC,
+    POOL,
+    PHYSICAL,
+    HANDLE_KINDS
+};
+struct handle {
+    enum handle_kind kind;
+    enum { LIVE, DESTROYED, ORPHANED } state;
+    CUcontext owner;
+    void *object;
+    void (*destroy)(void *object);
+    struct handle *prev, *next;
+};
+void *handle_create(enum handle_kind kind, CUcontext owner, void *object, void (*destroy)(void *));
+// NULL for a null handle or one of another kind. A stale stream or event ends the process.
+void *handle_object(const void *handle, enum handle_kind kind);
+CUresult handle_destroy(void *handle, enum handle_kind kind);
+void handles_orphan(CUcontext context);
+
+// context.c
+CUcontext current_context(void);
+// Whether a call may use the context: it exists, is not being destroyed, and has no sticky error.
+CUresult context_check(CUcontext context);
+CUresult device_check(CUdevice device);
+int current_device(void);
+
+// work.c: the lazy model of time. Nothing runs; finished work is retired when somebody looks.
+enum work_kind { TIMED, WAIT_WORK, WAIT_VALUE, WRITE_VALUE, COPY, FILL, HOST_FUNCTION };
+struct work {
+    enum work_kind kind;
+    unsigned references;
+    bool done, started, returned;
+    uint64_t queued, start, end, duration;
+    CUresult fault;
+    struct work *awaited, *next, *next_callback;
+    struct kernel *kernel; // in a graph only
+    uint64_t arguments[8]; // the first bytes of each, for take=argN
+
+    uint64_t address, source, size, value;
+    uint64_t blocks[2]; // those of `address` and `source` that are the driver's memory
+    unsigned flags;     // a wait's comparison, or the width of a fill's value
+    uint64_t migrate, thrash, reported;
+    bool prefetch, to_host;
+
+    CUhostFn function;
+    CUstreamCallback callback;
+    CUstream callback_stream;
+    void *data;
+};
+struct stream {
+    CUcontext context;
+    unsigned flags;
+    int priority;
+    uint64_t id, free_at;
+    bool destroyed;
+    struct work *head, *tail;
+    struct capture *capture;
+    struct stream *prev, *next, *next_captured;
+};
+// Queues a copy of `work`, or adds it to the stream's capture. `queued`, if not NULL, gets a reference.
+CUresult work_submit(struct stream *stream, const struct work *work, struct work **queued);
+void work_release(struct work *work);
+void work_advance(void);
+// Waits for one piece of work, or with NULL for all that the context has queued so far.
+CUresult work_wait(CUcontext context, struct work *work);
+void work_join_blocking_streams(struct stream *legacy);
+void work_abandon(CUcontext context);
+void work_report_running(void);
+void work_sleep(void);
+void work_changed(void);
+
+// host.c: the thread that runs host functions, and keeps time for work whose effect the host can see.
+void host_expect(int change);
+void host_run(struct work *work);
+
+// stream.c
+struct stream *stream_create(CUcontext context, unsigned flags);
+void stream_destroy(void *stream);
+CUresult stream_find(CUstream handle, struct stream **stream);
+CUresult stream_submit(CUstream handle, const struct work *work);
+CUresult stream_synchronize(CUstream handle);
+
+// graph.c
+CUresult capture_check_unsafe_call(void);
+CUresult capture_check_legacy(const struct stream *stream, bool invalidate);
+CUresult capture_invalidate(struct capture *capture, CUresult code);
+CUresult capture_add(struct capture *capture, const struct work *work);
+// Returns the capture's id, which stays safe to keep after the capture has ended.
+uint64_t capture_count_event(struct capture *capture);
+struct capture *capture_find(uint64_t id);
+CUresult capture_join(struct capture *capture, struct stream *stream);
+void capture_forget(struct stream *stream);
+
+// module.c
+#define MAX_PARAMETERS 64
+struct kernel {
+    char *name;
+    unsigned references, parameter_count;
+    struct {
+        size_t offset, size;
+    } parameters[MAX_PARAMETERS];
+    int max_dynamic_shared;
+    void *as_kernel, *as_function;
+    struct kernel *next;
+};
+// Takes a CUfunction or a CUkernel.
+struct kernel *kernel_find(const void *handle);
+void kernel_release(struct kernel *kernel);
+
+// launch.c
+// Sets how long this run of the kernel takes and how it ends.
+const struct rule *launch_apply_script(const struct kernel *kernel, struct work *work);
+
+// heap.c
+enum block_kind { DEVICE_BLOCK, ASYNC_BLOCK, MANAGED_BLOCK, PINNED_BLOCK, REGISTERED_BLOCK, RESERVED_BLOCK };
+struct block {
+    enum block_kind kind;
+    uint64_t address, size;
+    int device;
+    CUcontext owner;
+    struct block *prev, *next;
+};
+extern uint64_t device_used[MAX_DEVICES];
+CUresult device_charge(int device, uint64_t size);
+// `address` is an input only for REGISTERED_BLOCK.
+CUresult block_create(enum block_kind kind, CUcontext owner, int device, uint64_t size, CUdeviceptr *address);
+struct block *block_find(uint64_t address);
+bool block_covers(uint64_t address, uint64_t size);
+void block_destroy(struct block *block);
+
+// pages.c
+void pages_report(struct work *work, int device, uint64_t until);
+CUptiResult pages_available(void);
+void pages_count(unsigned kinds);
+bool pages_take(struct page_event *taken, bool refresh);
+size_t pages_take_dropped(void);

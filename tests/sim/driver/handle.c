@@ -1,0 +1,57 @@
+// Hands out handles, reuses them at once as the real driver does, and catches the use of stale ones.
+#include "driver.h"
+
+static struct handle *unused[HANDLE_KINDS];
+
+void *handle_create(enum handle_kind kind, CUcontext owner, void *object, void (*destroy)(void *))
+{
+    struct handle *handle = unused[kind];
+    if (handle)
+        unused[kind] = handle->next;
+    else
+        handle = allocate(sizeof *handle);
+    *handle = (struct handle){.kind = kind, .owner = owner, .object = object, .destroy = destroy};
+    if (owner)
+        DL_APPEND(owner->handles, handle);
+    return handle;
+}
+
+void *handle_object(const void *opaque, enum handle_kind kind)
+{
+    const struct handle *handle = opaque;
+    if (!handle || handle->kind != kind)
+        return NULL;
+    if (handle->state != LIVE) {
+        if (kind == STREAM || kind == EVENT)
+            die("%s was used after %s was destroyed", kind == STREAM ? "a stream" : "an event",
+                handle->state == ORPHANED ? "its context" : "it");
+        return NULL;
+    }
+    if (handle->owner && handle->owner->dying)
+        die("a call overlapped the destruction of its context");
+    return handle->object;
+}
+
+static void retire(struct handle *handle, int state)
+{
+    if (handle->owner)
+        DL_DELETE(handle->owner->handles, handle);
+    handle->state = state;
+    if (handle->destroy)
+        handle->destroy(handle->object);
+    LL_PREPEND(unused[handle->kind], handle);
+}
+
+CUresult handle_destroy(void *handle, enum handle_kind kind)
+{
+    if (!handle_object(handle, kind))
+        return CUDA_ERROR_INVALID_HANDLE;
+    retire(handle, DESTROYED);
+    return CUDA_SUCCESS;
+}
+
+void handles_orphan(CUcontext context)
+{
+    while (context->handles)
+        retire(context->handles, ORPHANED);
+}

@@ -1,0 +1,122 @@
+// Kernel launches: the device's limits, then whatever the script says that the kernel does.
+#include "driver.h"
+
+#define KEPT_ARGUMENTS (sizeof((struct work *)0)->arguments / sizeof(uint64_t))
+
+static int blocks_per_multiprocessor(unsigned threads, size_t shared)
+{
+    if (!threads || threads > MAX_BLOCK)
+        return 0;
+    size_t by_threads = 2048 / ((threads + 31) / 32 * 32), by_shared = (MAX_SHARED + 1024) / (shared + 1024);
+    size_t blocks = by_threads < by_shared ? by_threads : by_shared;
+    return blocks < 32 ? (int)blocks : 32;
+}
+
+static CUresult check_limits(const struct kernel *kernel, const CUlaunchConfig *c, bool cooperative)
+{
+    uint64_t threads = (uint64_t)c->blockDimX * c->blockDimY * c->blockDimZ;
+    uint64_t blocks = (uint64_t)c->gridDimX * c->gridDimY * c->gridDimZ;
+    if (!blocks || c->gridDimX > INT32_MAX || c->gridDimY > UINT16_MAX || c->gridDimZ > UINT16_MAX)
+        return refuse(CUDA_ERROR_INVALID_VALUE,
+                      "Grid dimensions (%u,%u,%u) are outside the device's limits (%d,%d,%d)", c->gridDimX,
+                      c->gridDimY, c->gridDimZ, INT32_MAX, UINT16_MAX, UINT16_MAX);
+    if (!threads || threads > MAX_BLOCK || c->blockDimZ > 64)
+        return refuse(CUDA_ERROR_INVALID_VALUE, "Block dimensions (%u,%u,%u) are outside the device's limits",
+                      c->blockDimX, c->blockDimY, c->blockDimZ);
+    if (c->sharedMemBytes > (unsigned)kernel->max_dynamic_shared)
+        return refuse(CUDA_ERROR_INVALID_VALUE,
+                      "%u bytes of dynamic shared memory exceed the kernel's limit of %d", c->sharedMemBytes,
+                      kernel->max_dynamic_shared);
+    if (cooperative &&
+        blocks > (uint64_t)MULTIPROCESSORS * blocks_per_multiprocessor(threads, c->sharedMemBytes))
+        return refuse(CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE,
+                      "The cooperative grid does not fit on the device");
+    return CUDA_SUCCESS;
+}
+
+static CUresult keep_arguments(const struct kernel *kernel, void **parameters, void **extra,
+                               struct work *work)
+{
+    const char *packed = NULL;
+    for (; extra && extra[0] != CU_LAUNCH_PARAM_END; extra += 2)
+        if (extra[0] == CU_LAUNCH_PARAM_BUFFER_POINTER)
+            packed = extra[1];
+    for (size_t i = 0; i < kernel->parameter_count && i < KEPT_ARGUMENTS; i++) {
+        if (!parameters == !packed)
+            return CUDA_ERROR_INVALID_VALUE;
+        size_t size = kernel->parameters[i].size;
+        memcpy(&work->arguments[i], parameters ? parameters[i] : packed + kernel->parameters[i].offset,
+               size < 8 ? size : 8);
+    }
+    return CUDA_SUCCESS;
+}
+
+const struct rule *launch_apply_script(const struct kernel *kernel, struct work *work)
+{
+    const struct rule *rule = script_match("kernel", kernel->name, NULL);
+    if (rule->take_argument > KEPT_ARGUMENTS || rule->take_argument > kernel->parameter_count)
+        die("CUDASIM: argument %lu of %s is not known", rule->take_argument - 1, kernel->name);
+    work->duration = rule->take_argument ? work->arguments[rule->take_argument - 1] % FOREVER : rule->take;
+    work->fault = (CUresult)rule->fault;
+    for (size_t i = 0; (rule->migrate || rule->thrash) && i < KEPT_ARGUMENTS; i++) {
+        const struct block *block = block_find(work->arguments[i]);
+        if (block && block->kind == MANAGED_BLOCK) {
+            work->address = block->address;
+            work->size = block->size;
+            work->migrate = rule->migrate;
+            work->thrash = rule->thrash;
+            break;
+        }
+    }
+    return rule;
+}
+
+static CUresult launch(CUfunction function, const CUlaunchConfig *config, bool cooperative, void **parameters,
+                       void **extra)
+{
+    struct stream *stream;
+    TRY(stream_find(config->hStream, &stream));
+    struct work work = {.kind = TIMED, .kernel = kernel_find(function)};
+    if (!work.kernel || stream->context != current_context())
+        return CUDA_ERROR_INVALID_HANDLE;
+    TRY(check_limits(work.kernel, config, cooperative));
+    TRY(keep_arguments(work.kernel, parameters, extra, &work));
+    if (stream->capture)
+        return work_submit(stream, &work, NULL);
+    TRY(obey(launch_apply_script(work.kernel, &work)));
+    TRY(stream_submit(config->hStream, &work));
+    return settings.launch_blocking ? stream_synchronize(config->hStream) : CUDA_SUCCESS;
+}
+
+#define CONFIG_OF(p)                                                                                         \
+    (&(CUlaunchConfig){(p)->gridDimX, (p)->gridDimY, (p)->gridDimZ, (p)->blockDimX, (p)->blockDimY,          \
+                       (p)->blockDimZ, (p)->sharedMemBytes, (p)->hStream, NULL, 0})
+
+DRIVER(cuLaunchKernel, CONTEXT)
+{
+    return launch(p->f, CONFIG_OF(p), false, p->kernelParams, p->extra);
+}
+
+DRIVER(cuLaunchCooperativeKernel, CONTEXT)
+{
+    return launch(p->f, CONFIG_OF(p), true, p->kernelParams, NULL);
+}
+
+DRIVER(cuLaunchKernelEx, CONTEXT)
+{
+    if (!p->config)
+        return CUDA_ERROR_INVALID_VALUE;
+    bool cooperative = false;
+    for (unsigned i = 0; i < p->config->numAttrs; i++)
+        if (p->config->attrs[i].id == CU_LAUNCH_ATTRIBUTE_COOPERATIVE)
+            cooperative = p->config->attrs[i].value.cooperative;
+    return launch(p->f, p->config, cooperative, p->kernelParams, p->extra);
+}
+
+DRIVER(cuOccupancyMaxActiveBlocksPerMultiprocessor, CONTEXT)
+{
+    if (!kernel_find(p->func))
+        return CUDA_ERROR_INVALID_HANDLE;
+    *p->numBlocks = blocks_per_multiprocessor((unsigned)p->blockSize, p->dynamicSMemSize);
+    return CUDA_SUCCESS;
+}

@@ -1,0 +1,31 @@
+// What a test has scripted in CUDASIM; README.md gives the language.
+#pragma once
+
+#include <stdatomic.h>
+#include <stdint.h>
+
+// Far enough away never to come, and small enough to add to a time.
+#define FOREVER (UINT64_C(1) << 62)
+
+struct rule {
+    const char *subject; // "kernel", "call", "prefetch" or "copy"
+    const char *name;
+    uint64_t nth; // 0 is every time
+    _Atomic uint64_t seen;
+    uint64_t take, take_argument; // take_argument counts from 1; 0 is none
+    uint64_t fault, migrate, thrash;
+    uint64_t block, spin, lock, jit, wait, fail;
+};
+
+struct settings {
+    uint64_t devices, memory, concurrent_managed, counters, fault_grace, fault_query;
+    uint64_t launch_blocking;
+};
+
+extern struct settings settings;
+
+// Reads the script, once. A mistake in it ends the process.
+void script_load(void);
+
+// Counts one occurrence, and returns the last rule that applies to it, or a rule that does nothing.
+const struct rule *script_match(const char *subject, const char *name, const char *other_name);

@@ -1,0 +1,65 @@
+# The test programs and the targets that run the tests. A new file in tests/unit or tests/e2e/programs needs no rule.
+PYTEST = $(PYTHON) -m pytest tests/e2e --build=$(BUILD)
+UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/tests/unit/%,$(wildcard tests/unit/test_*.c))
+
+PROGRAM_SOURCES := tests/e2e/programs
+test_programs = $(basename $(notdir $(wildcard $(PROGRAM_SOURCES)/*.$(1))))
+# Each of these is also built with --default-stream per-thread, as NAME_per_thread.
+PER_THREAD_PROGRAMS += every_call
+CUDA_PROGRAMS := $(call test_programs,cu) $(PER_THREAD_PROGRAMS:%=%_per_thread)
+SIM_PROGRAMS := $(CUDA_PROGRAMS:%=$(BUILD)/programs/sim/%)
+GPU_PROGRAMS := $(CUDA_PROGRAMS:%=$(BUILD)/programs/gpu/%)
+C_PROGRAMS := $(addprefix $(BUILD)/programs/driver/,$(call test_programs,c))
+CXX_PROGRAMS := $(addprefix $(BUILD)/programs/driver/,$(call test_programs,cpp))
+PROGRAM_HEADERS := $(wildcard $(PROGRAM_SOURCES)/*.h include/*.h)
+
+.PHONY: test test-build test-unit test-e2e test-gpu gpu-build programs
+programs: $(SIM_PROGRAMS) $(C_PROGRAMS) $(CXX_PROGRAMS)
+test-build: all sim $(SIM_DEMOS) programs
+
+test: test-unit test-e2e
+
+test-unit: $(UNIT_TESTS)
+	@status=0; for test in $(UNIT_TESTS); do $$test || status=1; done; exit $$status
+
+test-e2e: test-build
+	$(PYTEST) $(PYTEST_ARGS)
+
+gpu-build: all $(GPU_DEMOS) $(GPU_PROGRAMS) $(C_PROGRAMS) $(CXX_PROGRAMS)
+	@touch $(BUILD)/programs/gpu/complete
+
+# A build that was carried here is used as it is: its file times mean nothing, and there may be no compiler.
+test-gpu: $(if $(wildcard $(BUILD)/programs/gpu/complete),,gpu-build)
+	$(PYTEST) --gpu $(if $(filter 1,$(MANAGED)),--managed) $(PYTEST_ARGS)
+
+$(BUILD)/obj/$(PROGRAM_SOURCES)/%_per_thread.cu.o: $(PROGRAM_SOURCES)/%.cu
+	@mkdir -p $(@D)
+	$(COMPILE_CUDA) --default-stream per-thread
+
+$(SIM_PROGRAMS): $(BUILD)/programs/sim/%: $(BUILD)/obj/$(PROGRAM_SOURCES)/%.cu.o | sim
+	@mkdir -p $(@D)
+	$(LINK_FOR_SIM)
+
+$(GPU_PROGRAMS): $(BUILD)/programs/gpu/%: $(BUILD)/obj/$(PROGRAM_SOURCES)/%.cu.o | sim
+	@mkdir -p $(@D)
+	$(LINK_FOR_GPU)
+
+# Unoptimised, so that every call keeps its own line and frame.
+$(C_PROGRAMS): $(BUILD)/programs/driver/%: $(PROGRAM_SOURCES)/%.c $(PROGRAM_HEADERS) | sim
+	@mkdir -p $(@D)
+	$(CC) $(COMPILE_FLAGS) -g -O0 $(LDFLAGS) $< $(DRIVER_LIBRARY) -o $@
+
+$(CXX_PROGRAMS): $(BUILD)/programs/driver/%: $(PROGRAM_SOURCES)/%.cpp $(PROGRAM_HEADERS) | sim
+	@mkdir -p $(@D)
+	$(CXX) -std=c++17 $(filter-out -std=c11,$(COMPILE_FLAGS)) -g -O0 $(LDFLAGS) $< $(DRIVER_LIBRARY) -o $@
+
+# From an archive, a unit test takes only the objects that it needs.
+$(BUILD)/obj/units.a: $(sort $(PROGRAM_OBJECTS) $(LIBRARY_OBJECTS))
+	@rm -f $@
+	$(AR) qcs $@ $^
+
+$(UNIT_TESTS): $(BUILD)/tests/unit/%: $(BUILD)/obj/tests/unit/%.o $(BUILD)/obj/units.a
+	@mkdir -p $(@D)
+	$(CC) $(CFLAGS) $(LDFLAGS) $^ -lcmocka $(PROGRAM_LIBS) -ldl -o $@
+
+-include $(wildcard $(BUILD)/obj/tests/unit/*.d $(BUILD)/obj/$(PROGRAM_SOURCES)/*.d)
