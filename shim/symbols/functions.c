@@ -1,8 +1,6 @@
 /* Sorts a symbol table once, because libdw's own lookup reads all of it for every address. */
 #include "symbols/functions.h"
 
-#include <gelf.h>
-
 static void add_symbols(struct functions *functions)
 {
     GElf_Sym symbol;
@@ -30,17 +28,13 @@ bool functions_index(struct functions *functions, Elf *elf, unsigned type)
     return false;
 }
 
-const char *functions_find(const struct functions *functions, uint64_t address, uint64_t *start)
+const char *functions_find(const struct functions *functions, uint64_t address, GElf_Sym *symbol)
 {
     const struct range *range = ranges_find(&functions->ranges, address);
-    GElf_Sym symbol;
-    if (!range || !gelf_getsym(functions->table, (int)range->value, &symbol))
+    if (!range || !gelf_getsym(functions->table, (int)range->value, symbol))
         return NULL;
-    const char *name = elf_strptr(functions->elf, functions->names_section, symbol.st_name);
-    if (!name || !*name)
-        return NULL;
-    *start = range->start;
-    return name;
+    const char *name = elf_strptr(functions->elf, functions->names_section, symbol->st_name);
+    return name && *name ? name : NULL;
 }
 
 void functions_free(struct functions *functions)

@@ -3,7 +3,7 @@
 
 #include "symbols/ranges.h"
 
-#include <libelf.h>
+#include <gelf.h>
 
 /* Empty when zeroed. Names point into the Elf, which must outlive the index. */
 struct functions {
@@ -16,6 +16,6 @@ struct functions {
 /* `type` is SHT_SYMTAB or SHT_DYNSYM. False if the file has no such table. */
 bool functions_index(struct functions *functions, Elf *elf, unsigned type);
 
-/* The mangled name and start of the function whose size covers the address, or NULL. */
-const char *functions_find(const struct functions *functions, uint64_t address, uint64_t *start);
+/* The mangled name and symbol of the function whose size covers the address, or NULL. */
+const char *functions_find(const struct functions *functions, uint64_t address, GElf_Sym *symbol);
 void functions_free(struct functions *functions);

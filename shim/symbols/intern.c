@@ -22,11 +22,12 @@ const char *intern(struct interned *strings, const char *text)
         free(copy);
         return NULL;
     }
+    strings->bytes += strlen(text) + 1;
     return copy;
 }
 
 void interned_free(struct interned *strings)
 {
     tdestroy(strings->tree, free);
-    strings->tree = NULL;
+    *strings = (struct interned){0};
 }

@@ -144,13 +144,15 @@ static struct resolved *resolve(struct symbols *symbols, struct module *module, 
 
     /* The return address may be on the next line, or in the next function; the byte before it is in the call.
      */
-    uint64_t call = return_address - module->bias - 1, start = 0;
+    uint64_t call = return_address - module->bias - 1;
     struct source_place places[MAX_INLINED] = {0};
     size_t count = module->source ? source_find(module->source, call, places, MAX_INLINED) : 0;
     if (count == 0)
         count = 1;
     /* DWARF has only the unqualified name of a static function. */
-    const char *symbol = functions_find(&module->functions, call, &start);
+    GElf_Sym entry;
+    const char *symbol = functions_find(&module->functions, call, &entry);
+    uint64_t start = symbol ? entry.st_value : 0;
     if (symbol)
         places[count - 1].function = symbol;
 
