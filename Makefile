@@ -53,9 +53,9 @@ lint-format:
 	@clang-format --dry-run -Werror $(call sources,c|h|cu|cuh|cpp)
 
 # A folder whose C needs more flags to compile adds them to LINT_FLAGS.
-lint-tidy:
+lint-tidy: $(SIM_HEADERS)
 	@printf '%s\n' $(call sources,c) | xargs -P "$$(nproc)" -I {} \
-	    clang-tidy --quiet {} -- -fno-caret-diagnostics -Itests $(LINT_FLAGS) $(COMPILE_FLAGS)
+	    clang-tidy --quiet {} -- -fno-caret-diagnostics $(SIM_INCLUDES) $(LINT_FLAGS) $(COMPILE_FLAGS)
 
 lint-python:
 	$(PYTHON) -m ruff check .

@@ -1,7 +1,6 @@
 """The Python frame reader, inside real interpreters of each version."""
 
 import ctypes
-import os
 import struct
 import subprocess
 from pathlib import Path
@@ -9,10 +8,9 @@ from pathlib import Path
 import pytest
 import pythons
 
-ROOT = Path(__file__).resolve().parents[2]
-SOURCES = ROOT / "tests" / "python"
-BUILT = ROOT / os.environ.get("BUILD", "build") / "tests" / "python"
-PROBE = BUILT / "libprobe.so"
+pytestmark = pytest.mark.sim_only("a carried build has no test interpreters")
+
+SOURCES = Path(__file__).resolve().parents[1] / "python"
 ABSENT, READABLE, UNKNOWN_VERSION, FREE_THREADED = range(4)
 
 SCENARIOS = [
@@ -35,9 +33,14 @@ SCENARIOS = [
 ]
 
 
-def output_of(*command, **variables):
+@pytest.fixture
+def probe(build):
+    return build / "tests" / "python" / "libprobe.so"
+
+
+def output_of(probe, *command, **variables):
     environment = {
-        "PYTHON_PROBE": str(PROBE),
+        "PYTHON_PROBE": str(probe),
         "PYTHONPATH": str(SOURCES),
         "PYTHONUTF8": "1",
         "PYTHONDONTWRITEBYTECODE": "1",
@@ -50,9 +53,11 @@ def output_of(*command, **variables):
 
 @pytest.mark.parametrize("scenario", SCENARIOS)
 @pytest.mark.parametrize("version", pythons.READABLE)
-def test_frames_match_the_interpreters_own(version, scenario):
+def test_frames_match_the_interpreters_own(probe, version, scenario):
     # The debug allocator overwrites what is freed, so that a stale pointer does not go unnoticed.
-    checks = output_of(pythons.interpreter(version), SOURCES / "scenarios.py", scenario, PYTHONMALLOC="debug")
+    checks = output_of(
+        probe, pythons.interpreter(version), SOURCES / "scenarios.py", scenario, PYTHONMALLOC="debug"
+    )
     assert int(checks) > 0
 
 
@@ -62,17 +67,17 @@ def test_frames_match_the_interpreters_own(version, scenario):
     + [(version, "free-threaded", 0) for version in pythons.FREE_THREADED]
     + [(version, "unknown-version", 0) for version in pythons.UNSUPPORTED],
 )
-def test_each_interpreter_gets_its_status(version, support, depth):
+def test_each_interpreter_gets_its_status(probe, version, support, depth):
     source = """
 import platform, probe
 print(*probe.attach(), probe.library.probe_depth(), platform.python_version())
 """
-    *seen, own_version = output_of(pythons.interpreter(version), "-c", source).split()
+    *seen, own_version = output_of(probe, pythons.interpreter(version), "-c", source).split()
     assert seen == [support, "PyPy" if version == "pypy" else own_version, str(depth)]
 
 
 @pytest.mark.parametrize("version", pythons.READABLE)
-def test_an_embedded_interpreter_has_frames_only_while_it_runs(version):
+def test_an_embedded_interpreter_has_frames_only_while_it_runs(probe, version):
     source = """
 import atexit, os, probe
 
@@ -88,7 +93,9 @@ atexit.register(show, "atexit")
 show("running")
 """
     library, home = pythons.shared_library(version), str(pythons.home(version))
-    assert output_of(BUILT / "embedder", PROBE, library, source, PYTHONHOME=home).splitlines() == [
+    assert output_of(
+        probe, probe.with_name("embedder"), probe, library, source, PYTHONHOME=home
+    ).splitlines() == [
         f"support {ABSENT}",
         "absent 0",
         f"support {READABLE}",
@@ -102,7 +109,7 @@ show("running")
 
 
 @pytest.mark.parametrize("version", pythons.READABLE)
-def test_a_walk_that_finalising_overtakes_at_any_step_ends_safely(version):
+def test_a_walk_that_finalising_overtakes_at_any_step_ends_safely(probe, version):
     source = """
 import ctypes, sys, threading, time, probe
 
@@ -116,14 +123,14 @@ while not paused.value:
 """
     steps = 3 if version in ("3.11", "3.12") else 2
     depths = [
-        int(output_of(pythons.interpreter(version), "-c", source, str(step), PYTHONMALLOC="debug"))
+        int(output_of(probe, pythons.interpreter(version), "-c", source, str(step), PYTHONMALLOC="debug"))
         for step in range(1, steps + 1)
     ]
     # Past its last look at the thread's state the walk goes on: `walk`, and three frames of threading.
     assert depths == [0] * (steps - 1) + [4]
 
 
-def attach_to_imitation(release, code_size, table_code_size=0, free_threaded=False, without=None):
+def attach_to_imitation(probe, release, code_size, table_code_size=0, free_threaded=False, without=None):
     """Attaches to the symbols of a build that no package offers."""
     runtime = bytearray(512)
     struct.pack_into("8sQQ", runtime, 0, b"xdebugpy", release, free_threaded)
@@ -141,11 +148,11 @@ def attach_to_imitation(release, code_size, table_code_size=0, free_threaded=Fal
 
     lookup = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_char_p)(symbols.get)
     version = ctypes.create_string_buffer(16)
-    return ctypes.CDLL(str(PROBE)).python_attach(lookup, version), version.value.decode()
+    return ctypes.CDLL(str(probe)).python_attach(lookup, version), version.value.decode()
 
 
 @pytest.mark.parametrize(
-    ("build", "expected"),
+    ("imitation", "expected"),
     [
         pytest.param((0x030C03F0, 192), (READABLE, "3.12.3"), id="ordinary-3.12"),
         pytest.param((0x030D00C1, 200, 200), (READABLE, "3.13.0"), id="release-candidate"),
@@ -156,12 +163,12 @@ def attach_to_imitation(release, code_size, table_code_size=0, free_threaded=Fal
         pytest.param((0x036300F0, 208, 208, True), (FREE_THREADED, "3.99.0"), id="future-free-threaded"),
     ],
 )
-def test_only_a_known_layout_is_read(build, expected):
-    assert attach_to_imitation(*build) == expected
+def test_only_a_known_layout_is_read(probe, imitation, expected):
+    assert attach_to_imitation(probe, *imitation) == expected
 
 
 @pytest.mark.parametrize(
     "symbol", [b"_PyRuntime", b"PyCode_Type", b"PyGILState_GetThisThreadState", b"_Py_IsFinalizing"]
 )
-def test_an_interpreter_that_hides_a_symbol_is_not_read(symbol):
-    assert attach_to_imitation(0x030C03F0, 192, without=symbol) == (UNKNOWN_VERSION, "3.12.3")
+def test_an_interpreter_that_hides_a_symbol_is_not_read(probe, symbol):
+    assert attach_to_imitation(probe, 0x030C03F0, 192, without=symbol) == (UNKNOWN_VERSION, "3.12.3")

@@ -6,7 +6,7 @@ PYTHON_PROBE_FLAGS = $(filter-out -fsanitize%,$(COMPILE_FLAGS) $(LDFLAGS))
 
 .PHONY: python-probes
 python-probes: $(PYTHON_PROBES)
-test: $(PYTHON_PROBES)
+test test-build: $(PYTHON_PROBES)
 
 $(BUILD)/tests/python/libprobe.so: tests/python/probe.c tests/python/overtaken.c \
                                     $(wildcard shim/preload/python*.[ch])
