@@ -19,8 +19,8 @@ END
 BUILD_PACKAGES=(gcc g++ make binutils libc6-dev patchelf libunwind-dev uthash-dev libdw-dev libelf-dev
     libiberty-dev libjansson-dev libcmocka-dev)
 CUDA_WHEELS=(nvidia-{cuda-nvcc,cuda-crt,nvvm,cuda-runtime,cuda-cccl,cuda-cupti}'==13.0.*')
-CUDA12_WHEELS=(nvidia-cuda-{runtime,nvcc,cupti}-cu12'==12.4.*')
-OLDEST_CUDA=12040
+CUDA12_WHEELS=(nvidia-cuda-{runtime,nvcc,cupti}-cu12'==12.8.*')
+OLDEST_CUDA=12080
 PYTHONS=(3.9 3.10 3.11 3.12 3.13 3.14 3.13t 3.14t pypy)
 VENV=.toolchain/venv
 
@@ -134,7 +134,7 @@ setup_build() {
     has_pytest || ensure_venv
     [[ -n $(find_cuda) ]] || install_cuda_wheels .toolchain/cuda "${CUDA_WHEELS[@]}"
     if [[ -n ${CUDA_HOME:-} ]] && ! is_toolkit "$CUDA_HOME"; then
-        say "CUDA_HOME ($CUDA_HOME) lacks nvcc or CUPTI of CUDA 12.4 or later; using $(find_cuda)"
+        say "CUDA_HOME ($CUDA_HOME) lacks nvcc or CUPTI of CUDA 12.8 or later; using $(find_cuda)"
     fi
 }
 
