@@ -15,7 +15,7 @@ PROGRAM_HEADERS := $(wildcard $(PROGRAM_SOURCES)/*.h include/*.h)
 
 .PHONY: test test-build test-unit test-e2e test-gpu gpu-build programs
 programs: $(SIM_PROGRAMS) $(C_PROGRAMS) $(CXX_PROGRAMS)
-test-build: all sim $(SIM_DEMOS) programs
+test-build: all sim $(SIM_DEMOS) programs python-probes
 
 test: test-unit test-e2e
 
@@ -25,7 +25,7 @@ test-unit: $(UNIT_TESTS)
 test-e2e: test-build
 	$(PYTEST) $(PYTEST_ARGS)
 
-gpu-build: all $(GPU_DEMOS) $(GPU_PROGRAMS) $(C_PROGRAMS) $(CXX_PROGRAMS)
+gpu-build: all python-probes $(GPU_DEMOS) $(GPU_PROGRAMS) $(C_PROGRAMS) $(CXX_PROGRAMS)
 	@touch $(BUILD)/programs/gpu/complete
 
 # A build that was carried here is used as it is: its file times mean nothing, and there may be no compiler.

@@ -47,3 +47,6 @@ $(addsuffix .so.$(SIM_MAJOR),$(SIM)/libcudart $(SIM)/libcupti $(SIM)/old/libcupt
 $(SIM)/libnvidia-ptxjitcompiler.so.1: $(BUILD)/obj/tests/sim/ptxjit.o
 	@mkdir -p $(@D)
 	$(SIM_LINK)
+
+LINT_FLAGS += $(SIM_INCLUDES)
+lint-tidy: $(SIM_GENERATED)/stamp

@@ -113,7 +113,8 @@ static const char *find_entry(const struct module *module, const char *name)
             continue;
         const char *after = at + strlen(name);
         after += strspn(after, " \t\n");
-        if (*after == '(')
+        // With -lineinfo a cubin holds the PTX too, with a NUL after each line.
+        if (*after == '(' && strchr(after, ')'))
             return after + 1;
     }
     return NULL;
