@@ -23,7 +23,7 @@ def demo_scripts():
 
 
 def line_of(source, comment):
-    """The number of the one line that ends in `// comment`. `source` is a path, or a demo's or program's file."""
+    """The number of the one line that ends in `// comment`, in a demo, a test program or any path."""
     path = next((folder / source for folder in SOURCE_FOLDERS if (folder / source).exists()), ROOT / source)
     lines = path.read_text().splitlines()
     numbers = [number for number, line in enumerate(lines, 1) if line.endswith(f"// {comment}")]

@@ -101,6 +101,10 @@ def test_a_million_operations_from_64_threads(probe):
     assert seen(probe("threads")) == {"lost_bytes": 0}
 
 
+def test_a_million_live_blocks(probe):
+    assert seen(probe("million_blocks")) == {"blocks": 1_000_000}
+
+
 def test_a_mistake_in_the_script_is_named(probe):
     result = probe("order", "kernel spin tkae=1s")
     assert result.returncode == -signal.SIGABRT

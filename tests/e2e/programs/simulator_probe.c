@@ -206,6 +206,16 @@ static void memory(void)
     SHOW("after_reset", cuMemFree(again));
 }
 
+static void million_blocks(void)
+{
+    size_t before, after, total;
+    MUST(cuMemGetInfo(&before, &total));
+    for (int i = 0; i < 1000000; i++)
+        MUST(cuMemAlloc(&(CUdeviceptr){0}, 512));
+    MUST(cuMemGetInfo(&after, &total));
+    SHOW("blocks", (before - after) / 512);
+}
+
 static void parameters(void)
 {
 #if CUDA_VERSION >= 12040
@@ -271,9 +281,9 @@ int main(int argc, char **argv)
     const struct {
         const char *name;
         void (*run)(void);
-    } scenes[] = {SCENE(order),           SCENE(values),         SCENE(fault),  SCENE(dead_event),
-                  SCENE(capture_relaxed), SCENE(capture_global), SCENE(misuse), SCENE(memory),
-                  SCENE(parameters),      SCENE(timed_call),     SCENE(threads)};
+    } scenes[] = {SCENE(order),           SCENE(values),         SCENE(fault),   SCENE(dead_event),
+                  SCENE(capture_relaxed), SCENE(capture_global), SCENE(misuse),  SCENE(memory),
+                  SCENE(parameters),      SCENE(timed_call),     SCENE(threads), SCENE(million_blocks)};
     CUmodule module;
     MUST(cuInit(0));
     MUST(cuDevicePrimaryCtxRetain(&context, 0));

@@ -100,7 +100,7 @@ struct handle {
 };
 void *handle_create(enum handle_kind kind, CUcontext owner, void *object, void (*destroy)(void *));
 // NULL for a null handle or one of another kind. A stale stream or event ends the process.
-void *handle_object(const void *handle, enum handle_kind kind);
+void *handle_object(const void *opaque, enum handle_kind kind);
 CUresult handle_destroy(void *handle, enum handle_kind kind);
 void handles_orphan(CUcontext context);
 
@@ -162,7 +162,7 @@ void host_run(struct work *work);
 
 // stream.c
 struct stream *stream_create(CUcontext context, unsigned flags);
-void stream_destroy(void *stream);
+void stream_destroy(void *object);
 CUresult stream_find(CUstream handle, struct stream **stream);
 CUresult stream_submit(CUstream handle, const struct work *work);
 CUresult stream_synchronize(CUstream handle);

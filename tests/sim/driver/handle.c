@@ -3,6 +3,13 @@
 
 static struct handle *unused[HANDLE_KINDS];
 
+// Handles of no context are listed too, so that a leak checker does not count them against the program.
+static struct handle **list_of(CUcontext owner)
+{
+    static struct handle *unowned;
+    return owner ? &owner->handles : &unowned;
+}
+
 void *handle_create(enum handle_kind kind, CUcontext owner, void *object, void (*destroy)(void *))
 {
     struct handle *handle = unused[kind];
@@ -11,8 +18,7 @@ void *handle_create(enum handle_kind kind, CUcontext owner, void *object, void (
     else
         handle = allocate(sizeof *handle);
     *handle = (struct handle){.kind = kind, .owner = owner, .object = object, .destroy = destroy};
-    if (owner)
-        DL_APPEND(owner->handles, handle);
+    DL_APPEND(*list_of(owner), handle);
     return handle;
 }
 
@@ -34,8 +40,7 @@ void *handle_object(const void *opaque, enum handle_kind kind)
 
 static void retire(struct handle *handle, int state)
 {
-    if (handle->owner)
-        DL_DELETE(handle->owner->handles, handle);
+    DL_DELETE(*list_of(handle->owner), handle);
     handle->state = state;
     if (handle->destroy)
         handle->destroy(handle->object);
