@@ -126,7 +126,8 @@ static bool is_telling(struct span argument)
     while (name.start + length < name.end &&
            (isalnum((unsigned char)name.start[length]) || name.start[length] == '_'))
         length++;
-    if (length == 0 || isdigit((unsigned char)*name.start) || starts_with(name, "TensorList"))
+    if (length == 0 || isdigit((unsigned char)*name.start) ||
+        memmem(name.start, length, "TensorList", strlen("TensorList")))
         return false;
     for (size_t i = 0; i < sizeof dull / sizeof *dull; i++)
         if (strlen(dull[i]) == length && starts_with(name, dull[i]))

@@ -1,0 +1,35 @@
+# make-dump, which stands in for the driver's core dump, and the binaries that the symbol and dump tests read.
+DUMP_FIXTURES := $(BUILD)/tests/dump
+MAKE_DUMP := $(DUMP_FIXTURES)/make-dump
+
+$(MAKE_DUMP): $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard tests/dump/*.c)) \
+              $(patsubst %,$(BUILD)/obj/shim/symbols/%.o,dump_sass names shorten)
+	@mkdir -p $(@D)
+	$(CC) $(CFLAGS) $(LDFLAGS) $^ -ldw -lelf -liberty -o $@
+
+# Hopper changed how branches are encoded, so there is a cubin from each side of it.
+CUBIN_FLAGS_sm80 := -arch=sm_80 -lineinfo
+CUBIN_FLAGS_sm90 := -arch=sm_90 -lineinfo
+CUBIN_FLAGS_debug := -arch=sm_90 -G
+CUBIN_FLAGS_bare := -arch=sm_90
+DUMP_CUBINS := $(patsubst %,$(DUMP_FIXTURES)/%.cubin,sm80 sm90 debug bare)
+$(DUMP_CUBINS): $(DUMP_FIXTURES)/%.cubin: tests/dump/kernels.cu
+	@mkdir -p $(@D)
+	$(NVCC) -cubin $(CUBIN_FLAGS_$*) $< -o $@
+
+PLUGIN_FLAGS_O0 := -g -O0
+PLUGIN_FLAGS_O2 := -g -O2
+PLUGIN_FLAGS_bare := -O0
+STACK_PLUGINS := $(patsubst %,$(DUMP_FIXTURES)/plugin_%.so,O0 O2 bare)
+$(STACK_PLUGINS): $(DUMP_FIXTURES)/plugin_%.so: tests/dump/plugin.cu
+	@mkdir -p $(@D)
+	$(NVCC) -shared -Xcompiler -fPIC $(PLUGIN_FLAGS_$*) -Xlinker --build-id,--wrap=pthread_once,--wrap=dlopen $< -o $@
+
+$(DUMP_FIXTURES)/plugin_split.so: $(DUMP_FIXTURES)/plugin_O0.so
+	objcopy --only-keep-debug $< $@.debug
+	objcopy --strip-all --add-gnu-debuglink=$@.debug $< $@
+
+$(BUILD)/tests/unit/test_dump $(BUILD)/tests/unit/test_dump_damage: | $(MAKE_DUMP) $(DUMP_CUBINS)
+$(BUILD)/tests/unit/test_symbols: | $(STACK_PLUGINS) $(DUMP_FIXTURES)/plugin_split.so
+
+-include $(wildcard $(BUILD)/obj/tests/dump/*.d)

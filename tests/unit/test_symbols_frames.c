@@ -1,0 +1,124 @@
+/* Tests which frames count as the user's, and which runtime call they made, on invented stacks. */
+#include "symbols/symbols.h"
+
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <cmocka.h>
+
+#define APP "/home/ada/cuda-thrust/app"
+#define PACKAGES "/venv/lib/python3.12/site-packages/"
+#define NATIVE(name, path)                                                                                   \
+    {                                                                                                        \
+        .function = (name), .module = (path)                                                                 \
+    }
+#define SOURCE(name, path)                                                                                   \
+    {                                                                                                        \
+        .function = (name), .file = (path), .line = 1, .module = APP                                         \
+    }
+#define PYTHON(path)                                                                                         \
+    {                                                                                                        \
+        .function = "f", .file = (path), .line = 1, .python = true                                           \
+    }
+#define DRIVER NATIVE("cuMemAlloc_v2", "/opt/lib/libgpushim.so"), NATIVE(NULL, "/usr/lib/libcuda.so.580.1")
+
+/* `marks` has a U for each frame of the user's, and a dot for each other. */
+#define ASSERT_STACK(marks, call, ...)                                                                       \
+    assert_stack(marks, call, (struct frame[]){__VA_ARGS__},                                                 \
+                 sizeof((struct frame[]){__VA_ARGS__}) / sizeof(struct frame))
+
+static void assert_stack(const char *marks, const char *call, struct frame *frames, size_t count)
+{
+    char found[32] = "", name[64] = "";
+    frames_mark_user(frames, count);
+    for (size_t i = 0; i < count; i++)
+        found[i] = frames[i].user ? 'U' : '.';
+    assert_string_equal(found, marks);
+    assert_int_equal(frames_runtime_call(frames, count, name, sizeof name), call[0] != '\0');
+    assert_string_equal(name, call);
+}
+
+static void nameless_frames_inside_the_static_runtime_are_not_the_users(void **state)
+{
+    (void)state;
+    ASSERT_STACK(".....UU..", "cudaMallocManaged", DRIVER, NATIVE(NULL, APP), NATIVE("cuosOnce", APP),
+                 NATIVE("cudaMallocManaged", APP), NATIVE(NULL, APP), NATIVE("main", APP),
+                 NATIVE(NULL, "/lib/libc.so.6"), NATIVE("_start", APP));
+}
+
+static void the_users_own_cuda_names_are_theirs(void **state)
+{
+    (void)state;
+    ASSERT_STACK("...UU", "cudaMalloc", DRIVER, NATIVE("cudaMalloc", APP), NATIVE("cudaSafeMalloc", APP),
+                 NATIVE("cull", APP));
+    ASSERT_STACK("..UU", "", DRIVER, NATIVE("cudaCheck", APP), NATIVE("cublasCheck", APP));
+    ASSERT_STACK("..U", "", DRIVER, SOURCE("cudaMallocPool", "/src/pool.cu"));
+    ASSERT_STACK("..U", "", DRIVER, NATIVE("run", "/src/libcudasolver.so"));
+}
+
+static void variants_of_a_call_have_its_plain_name(void **state)
+{
+    (void)state;
+    ASSERT_STACK(".", "cudaMemcpy", NATIVE("cudaMemcpy_ptds", "/cuda/libcudart.so.13"));
+    ASSERT_STACK(".", "cudaStreamGetCaptureInfo", NATIVE("cudaStreamGetCaptureInfo_v2_ptsz", APP));
+    ASSERT_STACK(".", "cudaLaunchKernel", NATIVE("__cudaLaunchKernel_ptsz", APP));
+    ASSERT_STACK(".", "__cudaRegisterFatBinary", NATIVE("__cudaRegisterFatBinary", APP));
+}
+
+static void a_callback_is_the_users_even_inside_another_call(void **state)
+{
+    (void)state;
+    ASSERT_STACK(".U..U", "cudaFree", NATIVE("cudaFree", APP), SOURCE("on_done", "/src/a.cu"),
+                 NATIVE("libcudart_static_4d8b", APP),
+                 NATIVE("cudaStreamSynchronize", "/cuda/libcudart.so.13"), SOURCE("main", "/src/a.cu"));
+}
+
+static void toolkit_headers_and_libraries_are_skipped(void **state)
+{
+    (void)state;
+    ASSERT_STACK("....U", "cudaMalloc", NATIVE("cudaMalloc", APP),
+                 SOURCE("allocate", "/opt/cuda/include/thrust/mr/new.h"),
+                 NATIVE("cub::DeviceScan::Sum<int>", APP), SOURCE("resize", "/usr/include/c++/12/vector"),
+                 SOURCE("main", "/home/ada/thrust/main.cu"));
+    ASSERT_STACK("....U", "", DRIVER, NATIVE(NULL, "/cuda/libcublasLt.so.13"),
+                 NATIVE("cublasSgemm_v2", "/cuda/libcublas.so.13"), NATIVE("main", APP));
+    ASSERT_STACK("...U", "cudaLaunchKernel", NATIVE("cudaLaunchKernel", APP), NATIVE("gemm_dispatch", APP),
+                 NATIVE("cublasSgemm_v2", APP), NATIVE("main", APP));
+}
+
+static void a_script_is_the_users_and_the_framework_is_not(void **state)
+{
+    (void)state;
+    ASSERT_STACK("........U..", "", NATIVE(NULL, PACKAGES "torch/lib/libtorch_cuda.so"),
+                 NATIVE("launch", "/root/.triton/cache/a/__triton_launcher.so"),
+                 NATIVE("_PyEval_EvalFrameDefault", "/usr/bin/python3.12"),
+                 NATIVE("forward", PACKAGES "flash/_C.so"), PYTHON("/tmp/torchinductor_ada/ab/cab.py"),
+                 PYTHON(PACKAGES "torch/nn/modules/module.py"),
+                 PYTHON("/usr/lib/python3/dist-packages/transformers/trainer.py"),
+                 PYTHON("/usr/lib/python3.12/contextlib.py"), PYTHON("/home/ada/train.py"),
+                 PYTHON("<frozen runpy>"), PYTHON("/venv/bin/accelerate"));
+}
+
+static void with_no_script_an_installed_package_is_the_users(void **state)
+{
+    (void)state;
+    ASSERT_STACK(".U.U.", "", PYTHON(PACKAGES "torch/_ops.py"), PYTHON(PACKAGES "vllm/worker.py"),
+                 PYTHON(PACKAGES "cupy/cuda/stream.py"), PYTHON(PACKAGES "torchtune/train.py"),
+                 PYTHON("/usr/lib/python3.12/threading.py"));
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(nameless_frames_inside_the_static_runtime_are_not_the_users),
+        cmocka_unit_test(the_users_own_cuda_names_are_theirs),
+        cmocka_unit_test(variants_of_a_call_have_its_plain_name),
+        cmocka_unit_test(a_callback_is_the_users_even_inside_another_call),
+        cmocka_unit_test(toolkit_headers_and_libraries_are_skipped),
+        cmocka_unit_test(a_script_is_the_users_and_the_framework_is_not),
+        cmocka_unit_test(with_no_script_an_installed_package_is_the_users),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
