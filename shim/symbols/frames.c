@@ -1,13 +1,13 @@
 /* Reads a whole stack to find where the user's code ends and CUDA's begins. */
 #include "symbols/names.h"
 #include "symbols/owners.h"
+#include "symbols/stubs.h"
 #include "symbols/symbols.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#define STUB_PREFIX "__device_stub_"
 #define WRAPPER_PREFIX "__wrapper__device_stub_"
 
 static bool starts_with(const char *text, const char *prefix)
@@ -20,7 +20,8 @@ static enum owner owner_by_name(const struct frame *frame)
     if (frame->python)
         return python_file_owner(frame->file);
     enum owner owner = module_owner(frame->module);
-    if (owner == OWNER_SYSTEM || is_system_source(frame->file) || is_system_function(frame->function))
+    if (owner == OWNER_SYSTEM || frame->stub || is_system_source(frame->file) ||
+        is_system_function(frame->function))
         return OWNER_SYSTEM;
     /* An installed extension that has line numbers was most likely built by the user. */
     return frame->file ? OWNER_USER : owner;

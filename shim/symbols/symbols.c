@@ -6,6 +6,7 @@
 #include "symbols/names.h"
 #include "symbols/owners.h"
 #include "symbols/source.h"
+#include "symbols/stubs.h"
 
 #include <search.h>
 #include <stdlib.h>
@@ -27,6 +28,7 @@ struct module {
     struct binary binary, debug;
     bool indexed;
     struct functions functions;
+    struct stubs stubs;
     struct source *source;
     void *cache; /* a search tree of struct resolved, which `symbols` owns */
 };
@@ -48,6 +50,7 @@ static void close_files(struct module *module)
     source_close(module->source);
     module->source = NULL;
     functions_free(&module->functions);
+    stubs_free(&module->stubs);
     binary_close(&module->debug);
     binary_close(&module->binary);
 }
@@ -122,6 +125,8 @@ static void index_module(struct module *module)
     if (!functions_index(&module->functions, module->binary.elf, SHT_SYMTAB) &&
         !functions_index(&module->functions, module->debug.elf, SHT_SYMTAB))
         functions_index(&module->functions, module->binary.elf, SHT_DYNSYM);
+    if (module_owner(module->path) != OWNER_SYSTEM)
+        stubs_index(&module->stubs, &module->functions);
 }
 
 static const char *function_name(struct symbols *symbols, const char *symbol)
@@ -168,6 +173,7 @@ static struct resolved *resolve(struct symbols *symbols, struct module *module, 
                                              .line = places[i].line,
                                              .module = module->path,
                                              .offset = call + 1 - start};
+    resolved->frames[0].stub = !places[0].file && stubs_include(&module->stubs, symbol);
     return resolved;
 }
 

@@ -15,6 +15,7 @@ struct frame {
     bool python;
     bool user;
     const char *symbol; /* the function's mangled name, which tells overloads apart; may be left NULL */
+    bool stub;          /* known from the symbol table to be nvcc's host function for a kernel */
 };
 
 /* A module as the loader mapped it: `bias` is dlpi_addr, and [start, end) spans its segments. */
@@ -30,17 +31,20 @@ struct symbols;
 struct symbols *symbols_new(void);
 void symbols_free(struct symbols *symbols);
 
-/* Opens the file now, and replaces any module that it overlaps. A file whose build id differs gives no names. */
+/* Opens the file now, and replaces any module that it overlaps. A file whose build id differs gives no names.
+ */
 void symbols_add_module(struct symbols *symbols, const struct module_mapping *mapping);
 
 /* Gives at least one frame for a return address, inlined callees first. The frames and their strings live as
  * long as `symbols`. */
 size_t symbols_resolve(struct symbols *symbols, uint64_t return_address, const struct frame **frames);
 
-/* Sets `user` in each frame of one whole stack, innermost first, with any Python frames after the native ones. */
+/* Sets `user` in each frame of one whole stack, innermost first, with any Python frames after the native
+ * ones. */
 void frames_mark_user(struct frame *frames, size_t count);
 
-/* Writes the runtime call that the user made ("cudaMallocManaged"), if the stack passes through the runtime. */
+/* Writes the runtime call that the user made ("cudaMallocManaged"), if the stack passes through the runtime.
+ */
 bool frames_runtime_call(const struct frame *frames, size_t count, char *name, size_t size);
 
 /* "scatter(float*, int const*, int)", or a copy of a name that is not mangled. The caller frees it. */

@@ -128,11 +128,19 @@ void cubin_load(struct cubin *cubin, const char *path, const char *kernel)
         return;
     relocate_lines(cubin, lines);
     elf_version(EV_CURRENT);
-    Dwarf *dwarf = dwarf_begin_elf(elf_memory((char *)cubin->image, cubin->size), DWARF_C_READ, NULL);
+    cubin->elf = elf_memory((char *)cubin->image, cubin->size);
+    cubin->dwarf = dwarf_begin_elf(cubin->elf, DWARF_C_READ, NULL);
     Dwarf_Off next;
     Dwarf_CU *unit = NULL;
-    if (dwarf_next_lines(dwarf, 0, &next, &unit, NULL, NULL, &cubin->lines, &cubin->line_count) != 0)
+    if (dwarf_next_lines(cubin->dwarf, 0, &next, &unit, NULL, NULL, &cubin->lines, &cubin->line_count) != 0)
         errx(1, "%s: %s", path, dwarf_errmsg(-1));
+}
+
+void cubin_free(struct cubin *cubin)
+{
+    dwarf_end(cubin->dwarf);
+    elf_end(cubin->elf);
+    munmap(cubin->image, cubin->size);
 }
 
 /* An inlined call's line has a row at the same address as the callee's. */

@@ -10,6 +10,8 @@ struct cubin {
     size_t size;
     uint64_t entry;
     struct sass code; /* the kernel's section */
+    Elf *elf;
+    Dwarf *dwarf;
     Dwarf_Lines *lines;
     size_t line_count;
 };
@@ -17,6 +19,7 @@ struct cubin {
 /* These end the program with a message if they cannot do as asked. `kernel` is mangled, or short ("scatter").
  */
 void cubin_load(struct cubin *cubin, const char *path, const char *kernel);
+void cubin_free(struct cubin *cubin);
 
 /* The address of a line's first instruction with one of the opcodes, a list that ends with 0, or else of its
  * very first. Line 0 is the whole kernel. */

@@ -19,8 +19,10 @@ $(DUMP_CUBINS): $(DUMP_FIXTURES)/%.cubin: tests/dump/kernels.cu
 
 PLUGIN_FLAGS_O0 := -g -O0
 PLUGIN_FLAGS_O2 := -g -O2
+PLUGIN_FLAGS_O3 := -g -O3
 PLUGIN_FLAGS_bare := -O0
-STACK_PLUGINS := $(patsubst %,$(DUMP_FIXTURES)/plugin_%.so,O0 O2 bare)
+PLUGIN_FLAGS_release := -O3
+STACK_PLUGINS := $(patsubst %,$(DUMP_FIXTURES)/plugin_%.so,O0 O2 O3 bare release)
 $(STACK_PLUGINS): $(DUMP_FIXTURES)/plugin_%.so: tests/dump/plugin.cu
 	@mkdir -p $(@D)
 	$(NVCC) -shared -Xcompiler -fPIC $(PLUGIN_FLAGS_$*) -Xlinker --build-id,--wrap=pthread_once,--wrap=dlopen $< -o $@

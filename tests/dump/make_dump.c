@@ -188,5 +188,6 @@ int main(int argc, char **argv)
     writer_open(&writer, argv[1]);
     write_device();
     writer_close(&writer);
+    cubin_free(&scene.cubin);
     return 0;
 }

@@ -91,11 +91,13 @@ static void assert_calls(struct symbols *symbols, bool with_lines)
         char name[64];
         assert_true(frames_runtime_call(frame, count - first, name, sizeof name));
         for (; frame < frames + count - 1 && !frame->user; frame++)
-            through_stubs += frame->function && strstr(frame->function, "__device_stub_");
+            through_stubs += frame->stub || (frame->function && strstr(frame->function, "__device_stub_"));
 
         call += i > 0 && stacks[i].line != stacks[i - 1].line;
         assert_in_range(call, 0, 8);
-        assert_string_equal(name, expected[call][0]);
+        /* Inlined, and with no DWARF, the header's cudaMallocHost leaves no trace. */
+        bool traceless = call == 0 && strstr(mapping.path, "plugin_release");
+        assert_string_equal(name, traceless ? "cudaHostAlloc" : expected[call][0]);
         assert_string_equal(frame->function, expected[call][1]);
         assert_int_equal(frame->line, with_lines ? stacks[i].line : 0);
         assert_string_equal(with_lines ? basename(frame->file) : "plugin.cu", "plugin.cu");
@@ -123,12 +125,14 @@ static void so_they_do_when_optimised(void **state)
 {
     (void)state;
     assert_plugin("plugin_O2.so", true);
+    assert_plugin("plugin_O3.so", true);
 }
 
 static void without_debug_information_they_lead_to_the_function(void **state)
 {
     (void)state;
     assert_plugin("plugin_bare.so", false);
+    assert_plugin("plugin_release.so", false);
 }
 
 static void a_separate_debug_file_is_found(void **state)
