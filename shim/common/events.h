@@ -1,0 +1,275 @@
+/* What the library tells the monitor. An event is a header, the body for its type, and a tail of bytes. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+enum {
+    EVENT_SIZE_LIMIT = 48 * 1024,
+    NATIVE_FRAME_LIMIT = 128,
+    PYTHON_FRAME_LIMIT = 64,
+    PARAMETER_LIMIT = 32,
+    ARGUMENT_BYTES_LIMIT = 1024,
+    DEVICE_LIMIT = 64,
+    NO_DEVICE = -1 /* also the host, as a prefetch's target */
+};
+
+enum memory_kind {
+    MEMORY_DEVICE,
+    MEMORY_MANAGED,
+    MEMORY_PINNED,
+    MEMORY_REGISTERED,
+    MEMORY_POOL,
+    MEMORY_ARRAY,   /* known by handle */
+    MEMORY_VIRTUAL, /* known by handle */
+    MEMORY_KINDS,
+    MEMORY_MAPPING = MEMORY_KINDS, /* addresses for a MEMORY_VIRTUAL handle */
+    MEMORY_FOREIGN                 /* valid from now on, but not the program's to free; size 0 is unknown */
+};
+
+enum work_kind {
+    WORK_KERNEL,
+    WORK_GRAPH,
+    WORK_COPY,
+    WORK_MEMSET,
+    WORK_PREFETCH,
+    WORK_HOST_FUNCTION,
+    WORK_WAIT_EVENT,
+    WORK_WAIT_VALUE,
+    WORK_WRITE_VALUE,
+    WORK_WAIT_SEMAPHORE,
+    WORK_SIGNAL_SEMAPHORE,
+    WORK_KINDS
+};
+
+enum {
+    WORK_COOPERATIVE = 1 << 0,
+    WORK_OVERLAPS = 1 << 1, /* may start before the kernel ahead of it ends */
+    WORK_RACED = 1 << 2,    /* another thread was using the stream, so their order is unknown */
+    WORK_FINISHED = 1 << 3, /* done, with all before it, when the call returned */
+    WORK_DECLARED = 1 << 4  /* in a stretch that the program declared long-running */
+};
+
+enum stream_kind { STREAM_LEGACY, STREAM_BLOCKING, STREAM_PER_THREAD, STREAM_NON_BLOCKING, STREAM_KINDS };
+
+enum counter_kind {
+    COUNTER_TO_DEVICE,
+    COUNTER_TO_HOST,
+    COUNTER_BETWEEN_DEVICES,
+    COUNTER_CPU_FAULTS,
+    COUNTER_GPU_FAULTS,
+    COUNTER_THRASHING,
+    COUNTER_THROTTLING,
+    COUNTER_KINDS
+};
+
+enum topic {
+    TOPIC_CUPTI,
+    TOPIC_COUNTERS,
+    TOPIC_STACKS,
+    TOPIC_PYTHON,
+    TOPIC_PROGRESS,
+    TOPIC_KERNEL_NAMES,
+    TOPIC_ARGUMENTS,
+    TOPIC_DRIVER_REASONS,
+    TOPIC_DEVICE_DUMP,
+    TOPIC_COUNT
+};
+
+enum {
+    STACK_ON_DRIVER_THREAD = 1 << 0, /* the low bit of a stack's id */
+};
+
+struct launch_shape {
+    uint32_t grid[3], block[3], shared;
+};
+
+struct parameter {
+    uint16_t offset, size;
+};
+
+struct counter_sample {
+    uint64_t address, amount, kind;
+};
+
+/* Tail: the return addresses, then for each Python frame an int32_t line, its file and its function. */
+struct stack_event {
+    uint32_t native_count, python_count;
+};
+
+/* Tail: the path. */
+struct module_event {
+    uint64_t bias, start, end;
+    uint32_t build_id_size;
+    uint8_t build_id[36];
+};
+
+/* Tail: the mangled name. */
+struct kernel_event {
+    uint64_t id;
+    int32_t thread_limit, registers, static_shared, dynamic_shared_limit;
+    uint32_t parameter_count;
+    struct parameter parameters[PARAMETER_LIMIT];
+};
+
+/* Tail: the name. */
+struct device_event {
+    uint64_t memory;
+    int32_t index, major, minor, multiprocessors, thread_limit, shared_limit, register_limit;
+    int32_t grid_limit[3], block_limit[3];
+    int32_t managed, concurrent_managed, pageable;
+};
+
+/* Follows the devices. */
+struct driver_event {
+    int32_t version, lazy_loading; /* -1 where unknown */
+};
+
+/* Tail: the detail, or why not. */
+struct watching_event {
+    uint32_t topic, on;
+};
+
+/* An allocation, a free, a free that failed after all, advice, or (with a tail) a name. */
+struct memory_event {
+    uint64_t address, size, second; /* a mapping's handle, or the advice */
+    uint32_t context, kind;
+    int32_t device;
+};
+
+/* Tail: a kernel's argument bytes. */
+struct work_event {
+    uint64_t position;     /* in its stream, from 1 */
+    uint64_t object, size; /* the kernel's id, or a handle or address */
+    uint64_t graph;        /* the graph that captured it, if it did not run */
+    uint32_t stream, context;
+    struct launch_shape shape;
+    uint32_t resident; /* blocks that fit on one multiprocessor, or 0 */
+    int16_t device, target;
+    uint8_t kind, flags, stream_kind;
+};
+
+/* All up to `finished` is done. The oldest unfinished mark follows `pending`, or there is none: 0. */
+struct progress_event {
+    uint64_t finished, pending;
+    uint32_t stream;
+};
+
+/* A user's event recorded at a position, or a wait that began at `began` and has succeeded. */
+struct order_event {
+    uint64_t object, position, began;
+    uint32_t stream, context;
+};
+
+/* `object` was made from `source`, edited, or destroyed. */
+struct handle_event {
+    uint64_t object, source;
+};
+
+struct context_event {
+    uint32_t context, keeps_memory;
+    int32_t device;
+};
+
+/* Tail: the driver's reason. */
+struct error_event {
+    uint64_t address, size, kernel;
+    uint64_t free_bytes, total_bytes; /* the device's; for `refused`, the live bytes and the limit */
+    struct launch_shape shape;
+    int32_t result, device;
+    uint32_t context, resident;
+    uint8_t family, kind, from_runtime, refused, work_flags;
+};
+
+/* From the poller, with when its last good poll and the failing one began; or a fault that it did not see. */
+struct fault_event {
+    uint64_t good_poll, failing_poll;
+    uint32_t context;
+    int32_t result, device;
+};
+
+struct oversubscribed_event {
+    uint64_t size, live, capacity;
+    uint32_t host, cgroup;
+};
+
+struct number_event {
+    int64_t value;
+};
+
+#define EACH_EVENT_TYPE(X)                                                                                   \
+    X(STACK, stack)                                                                                          \
+    X(MODULE, module)                                                                                        \
+    X(CALL_NAME, number)                                                                                     \
+    X(KERNEL, kernel)                                                                                        \
+    X(DEVICE, device)                                                                                        \
+    X(DRIVER, driver)                                                                                        \
+    X(WATCHING, watching)                                                                                    \
+    X(ALLOCATION, memory)                                                                                    \
+    X(FREE, memory)                                                                                          \
+    X(FREE_FAILED, memory)                                                                                   \
+    X(ADVICE, memory)                                                                                        \
+    X(LABEL, memory)                                                                                         \
+    X(COUNTERS, number) /* records that CUPTI dropped; tail: counter_samples */                              \
+    X(OVERSUBSCRIBED, oversubscribed)                                                                        \
+    X(WORK, work)                                                                                            \
+    X(PROGRESS, progress)                                                                                    \
+    X(RECORDED, order)                                                                                       \
+    X(SYNCED, order)                                                                                         \
+    X(STREAM_END, order)                                                                                     \
+    X(CAPTURE, handle)                                                                                       \
+    X(DERIVED, handle)                                                                                       \
+    X(EDITED, handle)                                                                                        \
+    X(FORGOTTEN, handle)                                                                                     \
+    X(CONTEXT, context)                                                                                      \
+    X(CONTEXT_END, context)                                                                                  \
+    X(ERROR, error)                                                                                          \
+    X(FAULT, fault)                                                                                          \
+    X(NOTICED, error)                                                                                        \
+    X(IN_CALLBACK, error)                                                                                    \
+    X(FORKED, number)       /* the parent's pid, with the stack that initialised CUDA there */               \
+    X(LONG_RUNNING, number) /* tail: a pattern of kernel names */                                            \
+    X(PAUSED, number)                                                                                        \
+    X(REPORT_NOW, number)                                                                                    \
+    X(GAP, number)   /* events lost */                                                                       \
+    X(FLUSH, number) /* the program is waiting for what came before to be written */                         \
+    X(EXIT, number)
+
+enum event_type {
+#define X(type, body) EVENT_##type,
+    EACH_EVENT_TYPE(X)
+#undef X
+        EVENT_TYPES
+};
+
+struct event_header {
+    uint64_t stamp; /* written last: see record.h */
+    uint64_t time, stack;
+    uint32_t thread;
+    uint16_t type, call; /* the outermost call */
+    uint32_t body_size, tail_size;
+};
+
+/* The monitor's own copy. The tail is followed by a NUL. */
+struct event {
+    struct event_header header;
+    union {
+        struct stack_event stack;
+        struct module_event module;
+        struct kernel_event kernel;
+        struct device_event device;
+        struct driver_event driver;
+        struct watching_event watching;
+        struct memory_event memory;
+        struct work_event work;
+        struct progress_event progress;
+        struct order_event order;
+        struct handle_event handle;
+        struct context_event context;
+        struct error_event error;
+        struct fault_event fault;
+        struct oversubscribed_event oversubscribed;
+        struct number_event number;
+    };
+    const char *tail;
+};

@@ -1,0 +1,37 @@
+/* Attaches to CUPTI, where that takes nothing from the program. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "preload/cuda_headers.h"
+
+#include <cupti_activity.h>
+#include <cupti_callbacks.h>
+
+#define EACH_CUPTI_FUNCTION(X)                                                                               \
+    X(cuptiSubscribe)                                                                                        \
+    X(cuptiEnableCallback)                                                                                   \
+    X(cuptiGetCallbackName)                                                                                  \
+    X(cuptiGetResultString)                                                                                  \
+    X(cuptiActivityConfigureUnifiedMemoryCounter)                                                            \
+    X(cuptiActivityRegisterCallbacks)                                                                        \
+    X(cuptiActivityEnable)                                                                                   \
+    X(cuptiActivityFlushAll)                                                                                 \
+    X(cuptiActivityGetNextRecord)                                                                            \
+    X(cuptiActivityGetNumDroppedRecords)
+
+struct cupti {
+    bool attached;
+#define X(name) __typeof__(name) *name; /* NOLINT(bugprone-macro-parentheses) */
+    EACH_CUPTI_FUNCTION(X)
+#undef X
+};
+
+extern struct cupti cupti;
+
+#define CUPTI(name, ...) (cupti.name ? cupti.name(__VA_ARGS__) : CUPTI_ERROR_API_NOT_IMPLEMENTED)
+
+/* Before the first real cuInit. The log says whether it attached, and why not. */
+void cupti_attach(void);
+
+const char *cupti_result_name(CUptiResult result);

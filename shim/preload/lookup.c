@@ -1,0 +1,122 @@
+/* Wraps dlsym. Every name but the hooked ones reaches the real dlsym by a tail jump, because RTLD_NEXT and
+ * RTLD_DEFAULT take their meaning from the return address. */
+#include "preload/lookup.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <link.h>
+#include <string.h>
+
+#include "preload/driver.h"
+#include "preload/wrappers.h"
+
+#ifndef __x86_64__
+#error "gpushim runs on x86-64 only"
+#endif
+
+/* The sanitizers call dlsym before they can run instrumented code. */
+#define EARLY __attribute__((no_sanitize("address", "thread", "undefined")))
+
+typedef void *dlsym_function(void *handle, const char *name, void *caller);
+
+static dlsym_function *_Atomic next_dlsym;
+
+EARLY static dlsym_function *real_dlsym(void)
+{
+    dlsym_function *next = atomic_load_explicit(&next_dlsym, memory_order_relaxed);
+    if (!next) {
+        /* Both of glibc's versions are one function. Ask it for the next, which may be another preload's. */
+        dlsym_function *libc = dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.2.5");
+        next = libc(RTLD_NEXT, "dlsym", NULL);
+        atomic_store_explicit(&next_dlsym, next, memory_order_relaxed);
+    }
+    return next;
+}
+
+void *lookup_quietly(void *handle, const char *name)
+{
+    void *address = real_dlsym()(handle, name, NULL);
+    if (!address)
+        dlerror();
+    return address;
+}
+
+void *lookup_hook(void *address)
+{
+    for (int id = CALL_NONE + 1; address && id < CALL_COUNT; id++)
+        if (address == driver_entries[id])
+            return wrappers[id].hook;
+    return address;
+}
+
+static enum call_id call_named(const char *name)
+{
+    for (int id = CALL_NONE + 1; id < CALL_COUNT; id++)
+        if (strcmp(name, call_rows[id].name) == 0)
+            return id;
+    return CALL_NONE;
+}
+
+static struct link_map *module_of(void *address)
+{
+    Dl_info info;
+    struct link_map *map = NULL;
+    return dladdr1(address, &info, (void **)&map, RTLD_DL_LINKMAP) ? map : NULL;
+}
+
+static bool loaded_before_us(void *caller)
+{
+    struct link_map *theirs = module_of(caller), *map = module_of(&next_dlsym);
+    while (map && map != theirs)
+        map = map->l_prev;
+    return map != NULL;
+}
+
+static void *in_callers_scope(const char *name, void *caller)
+{
+    struct link_map *map = module_of(caller);
+    void *handle = map && map->l_name[0] ? dlopen(map->l_name, RTLD_LAZY | RTLD_NOLOAD) : NULL;
+    void *address = handle ? lookup_quietly(handle, name) : NULL;
+    if (handle)
+        dlclose(handle);
+    return address;
+}
+
+static void *dlsym_hooked(void *handle, const char *name, void *caller)
+{
+    int saved_errno = errno;
+    driver_bind();
+    void *address = real_dlsym()(handle, name, NULL);
+    if (address == wrappers[call_named(name)].export) {
+        /* Our own export must not pass for a driver. The last lookup leaves dlerror its message. */
+        address = handle == RTLD_DEFAULT ? in_callers_scope(name, caller) : NULL;
+        void *next = address ? NULL : real_dlsym()(RTLD_NEXT, name, NULL);
+        address = next ? next : address;
+    }
+    errno = saved_errno;
+    return lookup_hook(address);
+}
+
+EARLY __attribute__((used)) dlsym_function *dlsym_choose(void *handle, const char *name, void *caller)
+{
+    if (!name || name[0] != 'c' || name[1] != 'u' || call_named(name) == CALL_NONE)
+        return real_dlsym();
+    /* RTLD_NEXT keeps the caller's meaning, unless all that it would find is our export. */
+    if (handle == RTLD_NEXT && (lookup_quietly(RTLD_NEXT, name) || !loaded_before_us(caller)))
+        return real_dlsym();
+    return dlsym_hooked;
+}
+
+EARLY EXPORT __attribute__((naked)) void *dlsym(void *restrict handle __attribute__((unused)),
+                                                const char *restrict name __attribute__((unused)))
+{
+    __asm__("mov (%rsp), %rdx\n"
+            "push %rdi\n .cfi_adjust_cfa_offset 8\n"
+            "push %rsi\n .cfi_adjust_cfa_offset 8\n"
+            "push %rdx\n .cfi_adjust_cfa_offset 8\n"
+            "call dlsym_choose\n"
+            "pop %rdx\n .cfi_adjust_cfa_offset -8\n"
+            "pop %rsi\n .cfi_adjust_cfa_offset -8\n"
+            "pop %rdi\n .cfi_adjust_cfa_offset -8\n"
+            "jmp *%rax\n");
+}

@@ -1,0 +1,10 @@
+/* Hands out hooks in place of the driver's entry points, from dlsym and from cuGetProcAddress. */
+#pragma once
+
+#define EXPORT __attribute__((visibility("default")))
+
+/* The real dlsym, on this library's behalf. It leaves nothing for dlerror. */
+void *lookup_quietly(void *handle, const char *name);
+
+/* The hook for a driver entry point, or the address itself if it has none. */
+void *lookup_hook(void *address);

@@ -1,0 +1,192 @@
+/* Polls every 0.5 ms while marks are outstanding, dozes when none is, and then ends. */
+#include "preload/poller.h"
+
+#include "preload/errors.h"
+#include "preload/queue.h"
+#include "preload/session.h"
+#include "preload/streams.h"
+#include "preload/thread.h"
+
+#define PERIOD (MILLISECOND / 2)
+#define DOZE (SECOND / 2)
+#define PARK_WAIT (2 * SECOND)
+#define ROUND_WAIT SECOND
+
+enum { IDLE_ROUNDS = 4 };
+enum { ABSENT, POLLING, DOZING };
+
+static _Atomic uint32_t state, alarm_bell;
+static _Atomic int parked;
+static _Atomic uint64_t rounds;
+static atomic_bool stopped;
+static pthread_mutex_t round_lock = PTHREAD_MUTEX_INITIALIZER;
+
+/* The first unfinished mark in [*low, high]. Most rounds find that none has finished, at the cost of one query. */
+static CUresult gallop(const struct stream *stream, uint32_t *low, uint32_t high)
+{
+    bool bracketed = false;
+    for (uint32_t step = 1; *low != high;) {
+        uint32_t span = high - *low;
+        uint32_t probe = *low + (bracketed ? span / 2 : (step < span ? step : span) - 1);
+        CUresult result = DRIVER(cuEventQuery, stream->marks[probe % MARK_LIMIT].event);
+        if (result == CUDA_SUCCESS) {
+            *low = probe + 1;
+            step *= 8;
+        } else if (result == CUDA_ERROR_NOT_READY) {
+            high = probe;
+            bracketed = true;
+        } else {
+            return result;
+        }
+    }
+    return CUDA_SUCCESS;
+}
+
+/* Returns whether marks are still outstanding. */
+static bool poll_stream(struct stream *stream, uint64_t good_poll)
+{
+    uint32_t polled = stream->polled, placed = stream->placed, first = polled;
+    struct context *context = stream->context;
+    if (polled == placed || !context || context->faulted)
+        return false;
+    uint64_t began = clock_now();
+    CUresult result = gallop(stream, &first, placed);
+    if (errors_is_fatal(result)) {
+        errors_fault_seen(context, result, good_poll, began);
+        return false;
+    }
+
+    struct progress_event now = {.stream = stream->id};
+    if (stream->published.stream == now.stream)
+        now.finished = stream->published.finished;
+    if (first != polled)
+        now.finished = stream->marks[(first - 1) % MARK_LIMIT].covers;
+    /* Marks that cannot be queried are given up, and their work becomes unknown. */
+    if (result != CUDA_SUCCESS)
+        first = placed;
+    if (first != placed)
+        now.pending = stream->marks[first % MARK_LIMIT].covers;
+    if (first != polled || now.stream != stream->published.stream || now.pending != stream->published.pending) {
+        if (!EMIT(PROGRESS, &now))
+            return true;
+        stream->published = now;
+        atomic_compare_exchange_strong(&stream->polled, &polled, first);
+    }
+    return first != placed;
+}
+
+static bool poll_round(uint64_t *good_poll)
+{
+    uint64_t began = clock_now();
+    bool outstanding = false;
+    pthread_mutex_lock(&round_lock);
+    if (parked) {
+        outstanding = !stopped;
+    } else {
+        for (struct stream *stream = all_streams; stream; stream = stream->next)
+            outstanding |= poll_stream(stream, *good_poll);
+        record->polled = *good_poll = began;
+    }
+    pthread_mutex_unlock(&round_lock);
+    rounds++;
+    return outstanding;
+}
+
+static bool marks_waiting(void)
+{
+    for (struct stream *stream = all_streams; stream && !stopped; stream = stream->next) {
+        struct context *context = stream->context;
+        if (stream->polled != stream->placed && context && !context->faulted)
+            return true;
+    }
+    return false;
+}
+
+/* Returns false when the thread is to end. A mark placed just before the state changed is seen by the last look. */
+static bool doze(void)
+{
+    uint32_t bell = alarm_bell, dozing = DOZING;
+    state = DOZING;
+    if (marks_waiting()) {
+        state = POLLING;
+        return true;
+    }
+    futex_wait(&alarm_bell, bell, DOZE);
+    return !atomic_compare_exchange_strong(&state, &dozing, ABSENT);
+}
+
+static void *poll_marks(void *unused)
+{
+    self.inside = true;
+    /* In any other mode a query from this thread would invalidate the program's graph capture. */
+    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+    pthread_mutex_lock(&round_lock);
+    bool relaxed = stopped || DRIVER(cuThreadExchangeStreamCaptureMode, &mode) == CUDA_SUCCESS;
+    pthread_mutex_unlock(&round_lock);
+    if (!relaxed) {
+        session_watching(TOPIC_PROGRESS, false, "the driver has no relaxed capture mode");
+        poller_stop();
+    }
+    uint64_t good_poll = 0;
+    do {
+        for (int idle = 0; idle < IDLE_ROUNDS && !stopped;) {
+            idle = poll_round(&good_poll) ? 0 : idle + 1;
+            thread_nap(PERIOD);
+        }
+    } while (!stopped && doze());
+    return unused;
+}
+
+void poller_wake(void)
+{
+    if (state == POLLING || stopped)
+        return;
+    uint32_t before = atomic_exchange(&state, POLLING);
+    if (before == DOZING)
+        futex_ring(&alarm_bell);
+    if (before == ABSENT && !thread_start(poll_marks, "gpushim-poller")) {
+        stopped = true;
+        session_watching(TOPIC_PROGRESS, false, "a thread could not be started");
+        session_trouble(TROUBLE_PROGRESS, "cannot start a thread; reports cannot say which kernel is at fault");
+    }
+}
+
+/* The bound is for a poller that is stuck behind a lock of the driver's. */
+void poller_park(void)
+{
+    parked++;
+    struct timespec limit;
+    clock_gettime(CLOCK_REALTIME, &limit);
+    limit.tv_sec += PARK_WAIT / SECOND;
+    if (pthread_mutex_timedlock(&round_lock, &limit) == 0)
+        pthread_mutex_unlock(&round_lock);
+}
+
+void poller_resume(void)
+{
+    parked--;
+}
+
+void poller_stop(void)
+{
+    stopped = true;
+    poller_park();
+    futex_ring(&alarm_bell);
+}
+
+bool poller_stopped(void)
+{
+    return stopped;
+}
+
+bool poller_active(void)
+{
+    return state == POLLING && !stopped;
+}
+
+void poller_await_round(void)
+{
+    uint64_t goal = rounds + 2, began = clock_now();
+    while (poller_active() && rounds < goal && clock_now() - began < ROUND_WAIT)
+        thread_nap(PERIOD / 2);
+}

@@ -1,0 +1,148 @@
+/* Reserves, fills and stamps events, and waits for the monitor only as long as is bearable. */
+#include "preload/queue.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <string.h>
+
+#include "preload/session.h"
+#include "preload/thread.h"
+
+#define ROOM_WAIT SECOND
+#define FLUSH_WAIT (5 * SECOND)
+#define WAIT_STEP (10 * MILLISECOND)
+
+enum { TEXT_LIMIT = 16 * 1024, DOORBELL_STRIDE = QUEUE_SIZE / 8 };
+
+struct record *_Atomic record;
+
+/* The true head is private, so a scribbled record cannot send a write astray. */
+static struct {
+    alignas(64) _Atomic uint64_t head;
+    alignas(64) _Atomic uint64_t unreported;
+    _Atomic uint64_t given_up_at; /* one past the tail at which the monitor last failed to answer */
+    atomic_bool closed;
+    pid_t monitor;
+} queue;
+
+void queue_open(struct record *mapped, pid_t monitor)
+{
+    queue.head = queue.unreported = queue.given_up_at = 0;
+    queue.closed = false;
+    queue.monitor = monitor;
+    record = mapped;
+}
+
+void queue_close(void)
+{
+    queue.closed = true;
+}
+
+void queue_abandon(void)
+{
+    record = NULL;
+}
+
+/* Counts steps rather than reading the clock, so that time spent stopped is not held against the monitor. */
+static bool await_monitor(struct record *shared, _Atomic uint64_t *counter, uint64_t goal, uint64_t limit)
+{
+    if (queue.given_up_at == shared->tail + 1)
+        return false;
+    for (uint64_t waited = 0; waited < limit && shared->declined != 1;) {
+        uint32_t answers = shared->answers;
+        if (*counter >= goal && *counter <= queue.head)
+            return true;
+        if (kill(queue.monitor, 0) != 0 && errno == ESRCH)
+            break;
+        uint64_t began = clock_now();
+        futex_ring(&shared->doorbell);
+        futex_wait(&shared->answers, answers, WAIT_STEP);
+        uint64_t step = clock_now() - began;
+        waited += step < 10 * WAIT_STEP ? step : 10 * WAIT_STEP;
+    }
+    if (*counter >= goal && *counter <= queue.head)
+        return true;
+    queue.given_up_at = shared->tail + 1;
+    if (shared->declined != 1)
+        session_trouble(TROUBLE_MONITOR, "the monitor is not answering; the log is incomplete, and hangs and "
+                                         "faults may go unreported");
+    return false;
+}
+
+/* Returns the position after the event, or 0. */
+static uint64_t write_event(struct record *shared, struct event_header *header, const void *body, const void *tail)
+{
+    uint64_t span = queue_span(header->body_size, header->tail_size), start;
+    for (;;) {
+        uint64_t read = atomic_load_explicit(&shared->tail, memory_order_acquire);
+        start = atomic_load_explicit(&queue.head, memory_order_relaxed);
+        if (start + span - read > QUEUE_SIZE) {
+            uint64_t goal = start > QUEUE_SIZE ? start + span - QUEUE_SIZE : span;
+            if (!await_monitor(shared, &shared->tail, goal, ROOM_WAIT))
+                return 0;
+        } else if (atomic_compare_exchange_weak(&queue.head, &start, start + span)) {
+            break;
+        }
+    }
+    unsigned char *place = queue_at(shared, start);
+#ifdef __SANITIZE_THREAD__
+    /* What orders two uses of the same bytes passes through the monitor, where the sanitizer cannot follow. */
+    atomic_load(&queue.head);
+#endif
+    memcpy(place + sizeof header->stamp, &header->time, sizeof *header - sizeof header->stamp);
+    memcpy(place + sizeof *header, body, header->body_size);
+    if (tail)
+        memcpy(place + sizeof *header + header->body_size, tail, header->tail_size);
+    atomic_store_explicit((_Atomic uint64_t *)place, queue_stamp(start), memory_order_release);
+    atomic_store_explicit(&shared->head, start + span, memory_order_relaxed);
+#ifdef __SANITIZE_THREAD__
+    atomic_fetch_add(&queue.head, 0);
+#endif
+    if (start / DOORBELL_STRIDE != (start + span) / DOORBELL_STRIDE)
+        futex_ring(&shared->doorbell);
+    return start + span;
+}
+
+static bool report_gap(struct record *shared)
+{
+    struct number_event gap = {atomic_exchange(&queue.unreported, 0)};
+    struct event_header header = {.time = clock_now(), .type = EVENT_GAP, .body_size = sizeof gap};
+    if (!gap.value || write_event(shared, &header, &gap, NULL))
+        return true;
+    queue.unreported += gap.value;
+    return false;
+}
+
+static uint64_t put(enum event_type type, const void *body, size_t body_size, const void *tail, size_t tail_size)
+{
+    struct record *shared = record;
+    if (!shared || queue.closed)
+        return 0;
+    struct event_header header = {0, clock_now(), self.stack, self.id, type, self.call, body_size, tail_size};
+    uint64_t end = 0;
+    if (!queue.unreported || report_gap(shared))
+        end = write_event(shared, &header, body, tail);
+    if (!end) {
+        queue.unreported++;
+        shared->lost++;
+    }
+    return end;
+}
+
+bool queue_put(enum event_type type, const void *body, size_t body_size, const void *tail, size_t tail_size)
+{
+    return put(type, body, body_size, tail, tail_size);
+}
+
+bool queue_put_text(enum event_type type, const void *body, size_t body_size, const char *text)
+{
+    return put(type, body, body_size, text, text ? strnlen(text, TEXT_LIMIT) : 0);
+}
+
+void queue_flush(void)
+{
+    struct number_event nothing = {0};
+    uint64_t end = put(EVENT_FLUSH, &nothing, sizeof nothing, NULL, 0);
+    if (end)
+        await_monitor(record, &record->flushed, end, FLUSH_WAIT);
+}

@@ -1,0 +1,31 @@
+/* What a call asks for, in the same terms for every call. */
+#pragma once
+
+#include "preload/cuda_headers.h"
+
+#include "common/calls.h"
+#include "common/events.h"
+
+struct request {
+    CUstream stream;
+    CUcontext context;
+    uint64_t object, second, size;
+    void *out; /* where the driver puts a new address or handle */
+    union {
+        struct {
+            const size_t *size_out; /* the size is this times `rows`, once the call has returned */
+            size_t rows;
+            const CUmemAllocationProp *properties;
+        };
+        struct {
+            void **parameters, **extra;
+        };
+    };
+    const char *name;
+    struct launch_shape shape;
+    int device;
+    uint8_t kind, work_flags;
+};
+
+/* `parameters` is CUPTI's NAME_params for the call, from a wrapper or from CUPTI itself. */
+void request_decode(enum call_id id, const void *parameters, struct request *request);

@@ -1,0 +1,197 @@
+/* Starts the watch at the first cuInit, and ends it at exit and in a forked child. */
+#include "preload/session.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "preload/api.h"
+#include "preload/counters.h"
+#include "preload/cupti.h"
+#include "preload/device_dump.h"
+#include "preload/devices.h"
+#include "preload/errors.h"
+#include "preload/kernels.h"
+#include "preload/poller.h"
+#include "preload/queue.h"
+#include "preload/spawn.h"
+#include "preload/stacks.h"
+#include "preload/thread.h"
+
+#define START_WAIT (2 * SECOND)
+
+struct session session;
+
+static pid_t owner, initialiser;
+static atomic_flag exit_armed;
+static struct saved_stack initialising_stack;
+
+void session_trouble(enum trouble kind, const char *format, ...)
+{
+    static _Atomic unsigned told;
+    if (atomic_fetch_or(&told, 1U << kind) & 1U << kind)
+        return;
+    char line[PATH_MAX + 256];
+    size_t size = snprintf(line, sizeof line, "gpushim[%d]: warning: ", getpid());
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(line + size, sizeof line - size - 1, format, arguments);
+    va_end(arguments);
+    size = strlen(line);
+    line[size++] = '\n';
+
+    /* A broken pipe must not signal the program. */
+    sigset_t broken_pipe, before, pending;
+    sigemptyset(&broken_pipe);
+    sigaddset(&broken_pipe, SIGPIPE);
+    pthread_sigmask(SIG_BLOCK, &broken_pipe, &before);
+    sigpending(&pending);
+    if (spawn_stderr_unchanged() && syscall(SYS_write, STDERR_FILENO, line, size) < 0 && errno == EPIPE &&
+        !sigismember(&pending, SIGPIPE))
+        syscall(SYS_rt_sigtimedwait, &broken_pipe, NULL, &(struct timespec){0}, _NSIG / 8);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+}
+
+void session_out_of_memory(void)
+{
+    session_trouble(TROUBLE_MEMORY, "out of host memory; some stacks, kernels and streams may be missing from the log");
+}
+
+void *session_allocate(size_t size)
+{
+    void *memory = calloc(1, size);
+    if (!memory)
+        session_out_of_memory();
+    return memory;
+}
+
+void session_watching(enum topic topic, bool on, const char *detail)
+{
+    EMIT_TEXT(WATCHING, (&(struct watching_event){topic, on}), detail);
+}
+
+static void finish(int status, void *unused)
+{
+    (void)unused;
+    /* A child of vfork or of a raw clone has run no fork handler. */
+    if (owner != getpid())
+        return;
+    int saved_errno = errno;
+    self.inside = true;
+    EMIT(EXIT, (&(struct number_event){status}));
+    queue_flush();
+    session.state = SESSION_OVER;
+    queue_close();
+    errno = saved_errno;
+}
+
+/* Registered this early, the handler runs after the program's own and after every library's destructors. */
+__attribute__((constructor)) static void arm_exit(void)
+{
+    if (!atomic_flag_test_and_set(&exit_armed)) {
+        spawn_note_stderr();
+        on_exit(finish, NULL);
+    }
+}
+
+/* Runs before the driver's own exit handlers. */
+static void stop_calling_cuda(void)
+{
+    if (owner != getpid() || session.state != SESSION_WATCHING)
+        return;
+    int saved_errno = errno;
+    device_dump_linger();
+    poller_stop();
+    counters_stop();
+    errno = saved_errno;
+}
+
+static void enter_child(void)
+{
+    queue_abandon();
+    thread_forked();
+    stacks_forked();
+    session.state = session.initialised ? SESSION_FORKED : SESSION_OVER;
+}
+
+static bool start_monitor(void)
+{
+    if (!spawn_monitor())
+        return false;
+    owner = getpid();
+    return true;
+}
+
+static void start(void)
+{
+    const char *blocking = getenv("CUDA_LAUNCH_BLOCKING");
+    session.launches_block = blocking && strcmp(blocking, "1") == 0;
+    options_read(&session.options, environ, NULL, NULL);
+    arm_exit();
+    driver_bind();
+    thread_keys_create();
+    if (pthread_atfork(stacks_before_fork, stacks_after_fork, enter_child) != 0) {
+        session_trouble(TROUBLE_MONITOR, "out of host memory; nothing is watched");
+        session.state = SESSION_OVER;
+        return;
+    }
+    if (!start_monitor()) {
+        session.state = SESSION_UNWATCHED;
+        return;
+    }
+    stacks_start();
+    stack_save(&initialising_stack);
+    initialiser = owner;
+    kernels_start();
+    device_dump_arm();
+    cupti_attach();
+    session.state = SESSION_WATCHING;
+    api_announce();
+}
+
+void session_start(void)
+{
+    int asleep = SESSION_ASLEEP, cancellation;
+    if (atomic_compare_exchange_strong(&session.state, &asleep, SESSION_STARTING)) {
+        pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
+        start();
+        pthread_setcancelstate(cancellation, NULL);
+    }
+    /* Bounded, because this thread may hold the loader's lock, which the starting one needs. */
+    for (uint64_t began = clock_now(); session.state == SESSION_STARTING && clock_now() - began < START_WAIT;)
+        thread_nap(MILLISECOND);
+}
+
+void session_initialised(void)
+{
+    if (atomic_exchange(&session.initialised, true))
+        return;
+    devices_describe();
+    if (session.state != SESSION_WATCHING)
+        return;
+    errors_start();
+    counters_start();
+    atexit(stop_calling_cuda);
+}
+
+void session_used_after_fork(uint16_t call)
+{
+    int forked = SESSION_FORKED, cancellation;
+    if (!initialiser || !atomic_compare_exchange_strong(&session.state, &forked, SESSION_OVER))
+        return;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
+    if (start_monitor()) {
+        self.call = CALL_cuInit;
+        self.stack = stack_restore(&initialising_stack);
+        EMIT(FORKED, (&(struct number_event){initialiser}));
+        self.call = call;
+        self.stack = stack_capture();
+        EMIT(ERROR, (&(struct error_event){.result = CUDA_ERROR_NOT_INITIALIZED, .device = NO_DEVICE}));
+        queue_flush();
+    }
+    pthread_setcancelstate(cancellation, NULL);
+}

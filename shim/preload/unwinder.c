@@ -1,0 +1,74 @@
+/* Loads libunwind privately, and keeps it from the two things that could harm the program. */
+#include "preload/unwinder.h"
+
+#define UNW_LOCAL_ONLY
+#include <dlfcn.h>
+#include <errno.h>
+#include <libunwind.h>
+#include <limits.h>
+#include <stdatomic.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "preload/lookup.h"
+#include "preload/spawn.h"
+
+#define SYMBOL_TEXT(name) #name
+#define SYMBOL(name) SYMBOL_TEXT(name)
+
+typedef int trace_function(void **addresses, int limit);
+
+static trace_function *_Atomic trace;
+
+static _Thread_local uintptr_t readable_page __attribute__((tls_model("initial-exec")));
+
+/* libunwind tests an address by writing it to a pipe. Once the program has closed every descriptor, that would
+ * write to whatever file has the number now. rt_sigprocmask reads the address before it rejects the operation. */
+__attribute__((no_sanitize("address", "thread", "undefined"))) static int
+read_word(unw_addr_space_t space, unw_word_t address, unw_word_t *value, int write, void *cursor)
+{
+    (void)space;
+    (void)cursor;
+    if (write || address < 4096)
+        return -UNW_EINVAL;
+    if (address >> 12 != readable_page || (address + sizeof *value - 1) >> 12 != readable_page) {
+        if (syscall(SYS_rt_sigprocmask, -1, address, NULL, sizeof *value) != 0 && errno == EFAULT)
+            return -UNW_EINVAL;
+        readable_page = address >> 12;
+    }
+    *value = *(unw_word_t *)address;
+    return 0;
+}
+
+bool unwinder_load(const char **problem)
+{
+    char path[PATH_MAX];
+    spawn_path_beside(path, sizeof path, "gpushim/libunwind.so.8");
+    /* In the global scope its _Unwind_* functions would take over the program's exceptions. */
+    void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    if (!library) {
+        *problem = dlerror();
+        return false;
+    }
+    __typeof__(unw_get_accessors) *accessors = lookup_quietly(library, SYMBOL(unw_get_accessors));
+    unw_addr_space_t *space = lookup_quietly(library, SYMBOL(unw_local_addr_space));
+    if (accessors && space)
+        accessors(*space)->access_mem = read_word;
+    trace = lookup_quietly(library, "unw_backtrace");
+    *problem = "libunwind has no unw_backtrace";
+    return trace != NULL;
+}
+
+int unwinder_run(void **addresses, int limit)
+{
+    trace_function *run = trace;
+    readable_page = 0;
+    return run ? run(addresses, limit) : 0;
+}
+
+/* Nothing clears unw_backtrace's cache, which would misread new code at the old addresses. glibc keeps none. */
+void unwinder_code_unloaded(void)
+{
+    void *libc = dlopen("libc.so.6", RTLD_LAZY | RTLD_NOLOAD);
+    trace = libc ? lookup_quietly(libc, "backtrace") : NULL;
+}

@@ -1,0 +1,13 @@
+/* The calling thread's return addresses. */
+#pragma once
+
+#include <stdbool.h>
+
+/* False, with the loader's message in `problem`, if libunwind cannot be loaded. */
+bool unwinder_load(const char **problem);
+
+/* May take the loader's lock. */
+int unwinder_run(void **addresses, int limit);
+
+/* Code that a stack passed through has been unloaded. */
+void unwinder_code_unloaded(void);

@@ -1,0 +1,127 @@
+/* Launches, copies, waits and syncs: what is queued on each stream, and what is known to have finished. */
+#include "preload/families.h"
+
+#include "preload/counters.h"
+#include "preload/errors.h"
+#include "preload/kernels.h"
+#include "preload/marks.h"
+#include "preload/queue.h"
+#include "preload/session.h"
+#include "preload/thread.h"
+
+void work_before(struct call *call)
+{
+    struct stream *stream = call->stream;
+    if (!stream)
+        return;
+    uint32_t left = stream->left;
+    call->ticket = ++stream->entered;
+    if (call->ticket - left != 1)
+        call->request.work_flags |= WORK_RACED;
+    marks_before_work(call);
+}
+
+void launch_before(struct call *call)
+{
+    call->kernel = kernel_find(call);
+    call->open.object = call->kernel ? call->kernel->name_id : 0;
+    if (call->kernel && !call->kernel->learned)
+        call->open.flags |= SLOT_FIRST_LAUNCH;
+    work_before(call);
+}
+
+static void announce(struct call *call)
+{
+    const struct request *request = &call->request;
+    struct stream *stream = call->stream;
+    struct work_event event = {.object = request->object,
+                               .size = request->size,
+                               .graph = call->graph,
+                               .stream = call->open.stream,
+                               .context = call->open.context,
+                               .shape = request->shape,
+                               .device = call->open.device,
+                               .target = request->device,
+                               .kind = request->kind,
+                               .flags = request->work_flags | (self.declared ? WORK_DECLARED : 0)};
+    unsigned char arguments[ARGUMENT_BYTES_LIMIT];
+    size_t size = 0;
+    if (request->kind == WORK_KERNEL)
+        event.object = call->kernel ? call->kernel->id : 0;
+    if (call->kernel) {
+        event.resident = call->kernel->resident;
+        size = kernel_copy_arguments(call, arguments);
+    }
+    if (stream) {
+        event.stream_kind = stream->kind;
+        event.position = ++stream->submitted;
+        if (stream->entered != call->ticket)
+            event.flags |= WORK_RACED;
+    }
+    EMIT_BYTES(WORK, &event, arguments, size);
+}
+
+void work_after(struct call *call)
+{
+    bool queued = call->result == CUDA_SUCCESS;
+    if (call->kernel && (!call->kernel->learned || !queued) && !errors_is_fatal(call->result) &&
+        call->result != CUDA_ERROR_INVALID_HANDLE)
+        kernel_learn(call);
+    /* Under CUDA_LAUNCH_BLOCKING a launch returns when its kernel ends, and with its kernel's own fault. */
+    bool blocked = session.launches_block && call->request.kind == WORK_KERNEL;
+    bool faulted = blocked && errors_is_fatal(call->result) && call->stream && !call->context->faulted;
+    if (blocked && queued)
+        call->request.work_flags |= WORK_FINISHED;
+    if ((queued && (call->stream || call->graph)) || faulted)
+        announce(call);
+    if (!call->stream)
+        return;
+    if (queued) {
+        marks_after_work(call);
+        counters_wake();
+    }
+    call->stream->left++;
+}
+
+void record_after(struct call *call)
+{
+    if (call->result != CUDA_SUCCESS)
+        return;
+    struct order_event event = {.object = call->request.object, .stream = call->open.stream};
+    if (call->stream) {
+        event.position = call->stream->submitted;
+        /* Another stream may wait here, and only marked work can be named as what it waits for. */
+        if (call->may_call_cuda)
+            marks_cover_tail(call->stream);
+    }
+    EMIT(RECORDED, &event);
+}
+
+void sync_before(struct call *call)
+{
+    if (call->stream)
+        call->position = call->stream->submitted;
+}
+
+void sync_after(struct call *call)
+{
+    struct order_event event = {.object = call->request.object, .position = call->position, .began = call->began};
+    if (call->row->flags & WAITS_STREAM)
+        event.stream = call->open.stream;
+    if (call->row->flags & WAITS_CONTEXT)
+        event.context = call->open.context;
+    if (call->result == CUDA_SUCCESS)
+        EMIT(SYNCED, &event);
+}
+
+/* Before, because another thread may be given the same handle as soon as the driver has destroyed it. */
+void stream_end_before(struct call *call)
+{
+    struct stream *stream = call->stream;
+    if (!stream || stream->kind == STREAM_LEGACY || stream->kind == STREAM_PER_THREAD)
+        return;
+    if (call->may_call_cuda)
+        marks_cover_tail(stream);
+    stream_end(stream);
+    call->stream = NULL;
+}
