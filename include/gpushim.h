@@ -1,6 +1,7 @@
 /* Optional calls for a program that gpushim may watch. Link nothing: each does nothing unless the library is
- * preloaded. Compile as position-independent code (-fPIE or -fPIC, the default on Debian and Ubuntu); otherwise the
- * linker settles the weak symbols, and the calls always do nothing. All are safe from any thread. */
+ * preloaded. Compile as position-independent code (-fPIE or -fPIC, the default on Debian and Ubuntu);
+ * otherwise the linker settles the weak symbols, and the calls always do nothing. All are safe from any
+ * thread. */
 #ifndef GPUSHIM_H
 #define GPUSHIM_H
 

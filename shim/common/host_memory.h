@@ -4,6 +4,6 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* The machine's RAM, or the tightest cgroup limit if that is less. `membership` is /proc/self/cgroup and `mount`
- * is /sys/fs/cgroup. */
+/* The machine's RAM, or the tightest cgroup limit if that is less. `membership` is /proc/self/cgroup and
+ * `mount` is /sys/fs/cgroup. */
 uint64_t host_memory_limit(const char *membership, const char *mount, bool *by_cgroup);

@@ -79,9 +79,15 @@ static bool parse_DURATION(const char *text, const char *accepted, void *value)
 
 static bool parse_SIZE(const char *text, const char *accepted, void *value)
 {
-    static const struct unit units[] = {{"b, byte, bytes", 1},  {"k, ki, kib", 0x1p10}, {"m, mi, mib", 0x1p20},
-                                        {"g, gi, gib", 0x1p30}, {"t, ti, tib", 0x1p40}, {"kb", 1e3},
-                                        {"mb", 1e6},            {"gb", 1e9},            {"tb", 1e12}};
+    static const struct unit units[] = {{"b, byte, bytes", 1},
+                                        {"k, ki, kib", 0x1p10},
+                                        {"m, mi, mib", 0x1p20},
+                                        {"g, gi, gib", 0x1p30},
+                                        {"t, ti, tib", 0x1p40},
+                                        {"kb", 1e3},
+                                        {"mb", 1e6},
+                                        {"gb", 1e9},
+                                        {"tb", 1e12}};
     (void)accepted;
     return read_quantity(means_none(text) ? "0" : text, units, COUNT_OF(units), value);
 }
@@ -159,7 +165,8 @@ bool option_set(struct options *options, const struct option_row *row, const cha
 static const struct option_row *row_named(const char *name, size_t length)
 {
     for (size_t i = 0; i < option_count; i++)
-        if (strlen(option_rows[i].variable) == length && strncasecmp(name, option_rows[i].variable, length) == 0)
+        if (strlen(option_rows[i].variable) == length &&
+            strncasecmp(name, option_rows[i].variable, length) == 0)
             return &option_rows[i];
     return NULL;
 }

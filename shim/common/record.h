@@ -48,11 +48,11 @@ struct record {
 
     _Atomic uint32_t slots_used;
     _Atomic uint64_t lost, echoes;
-    _Atomic uint32_t doorbell;         /* a futex: wakes the monitor */
-    alignas(64) _Atomic uint64_t head; /* a hint of how far the queue is reserved */
-    alignas(64) _Atomic uint64_t tail; /* how far it has been read */
-    _Atomic uint64_t flushed;          /* how far it has been acted on and written */
-    _Atomic uint32_t answers;          /* a futex: one of those two has moved */
+    _Atomic uint32_t doorbell;           /* a futex: wakes the monitor */
+    alignas(64) _Atomic uint64_t head;   /* a hint of how far the queue is reserved */
+    alignas(64) _Atomic uint64_t tail;   /* how far it has been read */
+    _Atomic uint64_t flushed;            /* how far it has been acted on and written */
+    _Atomic uint32_t answers;            /* a futex: one of those two has moved */
     alignas(64) _Atomic uint64_t polled; /* when the poller last began a round that it finished */
     struct slot slots[SLOT_COUNT];
     /* An event starts below QUEUE_SIZE and may run on past it, so none is split. */
@@ -72,7 +72,8 @@ static inline unsigned char *queue_at(struct record *record, uint64_t position)
 
 static inline uint64_t queue_span(uint64_t body_size, uint64_t tail_size)
 {
-    return (sizeof(struct event_header) + body_size + tail_size + QUEUE_ALIGNMENT - 1) & -(uint64_t)QUEUE_ALIGNMENT;
+    return (sizeof(struct event_header) + body_size + tail_size + QUEUE_ALIGNMENT - 1) &
+           -(uint64_t)QUEUE_ALIGNMENT;
 }
 
 static inline uint64_t hash_step(uint64_t hash, uint64_t value)

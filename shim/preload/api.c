@@ -8,6 +8,7 @@
 #include "gpushim.h"
 #include "preload/queue.h"
 #include "preload/session.h"
+#include "preload/stacks.h"
 #include "preload/thread.h"
 
 enum { NAME_LIMIT = 255 };
@@ -15,7 +16,7 @@ enum { NAME_LIMIT = 255 };
 static struct declaration {
     struct declaration *next;
     char pattern[];
-} *_Atomic declarations;
+} * _Atomic declarations;
 
 static void tell(enum event_type type, const void *body, size_t body_size, const char *text)
 {
@@ -48,7 +49,8 @@ void api_announce(void)
 
 void gpushim_name_allocation_v1(const void *pointer, const char *name)
 {
-    tell(EVENT_LABEL, &(struct memory_event){.address = (uintptr_t)pointer}, sizeof(struct memory_event), name);
+    tell(EVENT_LABEL, &(struct memory_event){.address = (uintptr_t)pointer}, sizeof(struct memory_event),
+         name);
 }
 
 void gpushim_long_running_v1(int change)
@@ -61,8 +63,9 @@ void gpushim_long_running_kernel_v1(const char *pattern)
 {
     int saved_errno = errno;
     size_t length = pattern ? strnlen(pattern, NAME_LIMIT) : 0;
-    struct declaration *declaration =
-        length && session.state <= SESSION_WATCHING ? session_allocate(sizeof *declaration + length + 1) : NULL;
+    struct declaration *declaration = length && session.state <= SESSION_WATCHING
+                                          ? session_allocate(sizeof *declaration + length + 1)
+                                          : NULL;
     if (declaration) {
         memcpy(declaration->pattern, pattern, length);
         while (!atomic_compare_exchange_weak(&declarations, &declaration->next, declaration))
@@ -84,5 +87,9 @@ void gpushim_pause_v1(int change)
 
 void gpushim_report_v1(void)
 {
+    int saved_errno = errno;
+    if (session.state == SESSION_WATCHING && !self.in_driver_call && !self.in_outer_call)
+        self.stack = stack_capture();
+    errno = saved_errno;
     tell_number(EVENT_REPORT_NOW, 0, NULL);
 }

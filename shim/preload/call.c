@@ -1,4 +1,5 @@
-/* The one enter and leave pair: re-entrancy, errno, the thread's slot, and the dispatch to a call's family. */
+/* The one enter and leave pair: re-entrancy, errno, the thread's slot, and the dispatch to a call's family.
+ */
 #include "preload/call.h"
 
 #include <errno.h>
@@ -116,7 +117,8 @@ static bool enter(struct call *call, enum call_id id, const void *parameters, co
     int state = session.state;
     bool recording = state == SESSION_WATCHING && !session.pauses;
     bool limiting = state == SESSION_UNWATCHED && session.options.managed_limit.set;
-    bool followed = (state == SESSION_WATCHING || limiting) && (row->flags & ALWAYS || row->family == FAMILY_INIT);
+    bool followed =
+        (state == SESSION_WATCHING || limiting) && (row->flags & ALWAYS || row->family == FAMILY_INIT);
     if (!recording && !followed)
         return false;
 
@@ -134,6 +136,9 @@ static bool enter(struct call *call, enum call_id id, const void *parameters, co
     call->open.size = call->request.size;
     call->open.kind = call->request.kind;
 
+    /* The library's own questions can block on the driver's locks too. */
+    if (recording && !(row->flags & QUIET))
+        thread_publish(&call->open);
     if (row->family != FAMILY_INIT && !(row->flags & QUIET))
         locate(call, from_callback ? *from_callback : NULL);
     if (steps[row->family].before)
@@ -147,8 +152,8 @@ static bool enter(struct call *call, enum call_id id, const void *parameters, co
     return true;
 }
 
-static bool enter_guarded(struct call *call, enum call_id id, const void *parameters, const CUcontext *from_callback,
-                          const char *kernel_name)
+static bool enter_guarded(struct call *call, enum call_id id, const void *parameters,
+                          const CUcontext *from_callback, const char *kernel_name)
 {
     if (self.inside || self.in_driver_call)
         return false;

@@ -1,4 +1,5 @@
-/* One intercepted call, from entry to return. A call seen at several levels is one event, named for the outermost. */
+/* One intercepted call, from entry to return. A call seen at several levels is one event, named for the
+ * outermost. */
 #pragma once
 
 #include "preload/driver.h"

@@ -18,7 +18,8 @@ struct rule {
     uint8_t treatment, kind;
 };
 
-/* The first match wins. The ignored calls are frequent and instant, return no error code, or are the library's own. */
+/* The first match wins. The ignored calls are frequent and instant, return no error code, or are the
+ * library's own. */
 static const struct rule rules[] = {
     {"cudaLaunchKernel_", LAUNCHES, 0},
     {"cudaLaunchCooperativeKernel_", LAUNCHES, 0},
@@ -38,7 +39,11 @@ static const struct rule rules[] = {
     {"cudaEventCreate", ERRORS_ONLY, 0},
     {"cudaEventDestroy", ERRORS_ONLY, 0},
     {"cudaEventElapsedTime", ERRORS_ONLY, 0},
-#define IGNORE(name) {"cuda" name, IGNORED, 0}, {"cu" name, IGNORED, 0}
+#define IGNORE(name)                                                                                         \
+    {"cuda" name, IGNORED, 0},                                                                               \
+    {                                                                                                        \
+        "cu" name, IGNORED, 0                                                                                \
+    }
     {"__cuda", IGNORED, 0},
     IGNORE("Get"),
     IGNORE("Peek"),
@@ -147,13 +152,15 @@ static void leave_outer(uint16_t id, const CUpti_CallbackData *data)
 {
     int result = result_of(data);
     if (result) {
-        bool driver_saw_it = self.failed && (plans[id].treatment == WATCHED || self.failure.family == FAMILY_LAUNCH ||
-                                             self.failure.family == FAMILY_ALLOCATE || self.failure.family == FAMILY_FREE);
+        bool driver_saw_it =
+            self.failed && (plans[id].treatment == WATCHED || self.failure.family == FAMILY_LAUNCH ||
+                            self.failure.family == FAMILY_ALLOCATE || self.failure.family == FAMILY_FREE);
         struct error_event event = driver_saw_it ? self.failure : describe_from_runtime(id, data);
         event.result = result;
         event.from_runtime = id < CALL_DRIVER_BASE;
         errors_report(&event);
-    } else if (plans[id].treatment == ALLOCATES && !self.allocated && describe_from_runtime(id, data).size == 0) {
+    } else if (plans[id].treatment == ALLOCATES && !self.allocated &&
+               describe_from_runtime(id, data).size == 0) {
         EMIT(ALLOCATION, (&(struct memory_event){.kind = plans[id].kind, .device = NO_DEVICE}));
     }
     call_leave_outer();
@@ -186,7 +193,8 @@ static void table_callback(uint16_t row, const CUpti_CallbackData *data)
     }
 }
 
-static void CUPTIAPI on_callback(void *unused, CUpti_CallbackDomain domain, CUpti_CallbackId number, const void *data)
+static void CUPTIAPI on_callback(void *unused, CUpti_CallbackDomain domain, CUpti_CallbackId number,
+                                 const void *data)
 {
     (void)unused;
     if (self.inside || session.state != SESSION_WATCHING)
@@ -203,7 +211,8 @@ static void CUPTIAPI on_callback(void *unused, CUpti_CallbackDomain domain, CUpt
     }
 }
 
-static void enable(CUpti_SubscriberHandle subscriber, CUpti_CallbackDomain domain, uint16_t base, uint16_t end)
+static void enable(CUpti_SubscriberHandle subscriber, CUpti_CallbackDomain domain, uint16_t base,
+                   uint16_t end)
 {
     for (uint16_t id = base + 1; id < end; id++) {
         const char *name = NULL;

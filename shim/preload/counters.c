@@ -17,9 +17,12 @@ enum { BUFFER_SIZE = 256 * 1024, BATCH = 128, IDLE_FLUSHES = 20 };
 
 #define KIND(name) CUPTI_ACTIVITY_UNIFIED_MEMORY_COUNTER_KIND_##name
 static const CUpti_ActivityUnifiedMemoryCounterKind cupti_kinds[COUNTER_KINDS] = {
-    [COUNTER_TO_DEVICE] = KIND(BYTES_TRANSFER_HTOD),       [COUNTER_TO_HOST] = KIND(BYTES_TRANSFER_DTOH),
-    [COUNTER_BETWEEN_DEVICES] = KIND(BYTES_TRANSFER_DTOD), [COUNTER_CPU_FAULTS] = KIND(CPU_PAGE_FAULT_COUNT),
-    [COUNTER_GPU_FAULTS] = KIND(GPU_PAGE_FAULT),           [COUNTER_THRASHING] = KIND(THRASHING),
+    [COUNTER_TO_DEVICE] = KIND(BYTES_TRANSFER_HTOD),
+    [COUNTER_TO_HOST] = KIND(BYTES_TRANSFER_DTOH),
+    [COUNTER_BETWEEN_DEVICES] = KIND(BYTES_TRANSFER_DTOD),
+    [COUNTER_CPU_FAULTS] = KIND(CPU_PAGE_FAULT_COUNT),
+    [COUNTER_GPU_FAULTS] = KIND(GPU_PAGE_FAULT),
+    [COUNTER_THRASHING] = KIND(THRASHING),
     [COUNTER_THROTTLING] = KIND(THROTTLING),
 };
 
@@ -34,8 +37,8 @@ static void CUPTIAPI give_buffer(uint8_t **buffer, size_t *size, size_t *record_
 }
 
 /* Only the fields that precede the one added in CUDA 12.8 are read. `value` is bytes for a transfer and fault
- * groups for a GPU fault. It is a program counter for a CPU fault and a region's size for thrashing, and has no
- * stated meaning for throttling, so each of those records counts as one. */
+ * groups for a GPU fault. It is a program counter for a CPU fault and a region's size for thrashing, and has
+ * no stated meaning for throttling, so each of those records counts as one. */
 static bool decode(const CUpti_Activity *activity_record, struct counter_sample *sample)
 {
     if (activity_record->kind != CUPTI_ACTIVITY_KIND_UNIFIED_MEMORY_COUNTER)
@@ -51,12 +54,14 @@ static bool decode(const CUpti_Activity *activity_record, struct counter_sample 
     return false;
 }
 
-static void CUPTIAPI take_buffer(CUcontext context, uint32_t stream, uint8_t *buffer, size_t size, size_t used)
+static void CUPTIAPI take_buffer(CUcontext context, uint32_t stream, uint8_t *buffer, size_t size,
+                                 size_t used)
 {
     struct counter_sample samples[BATCH];
     size_t count = 0, dropped = 0;
     (void)size;
-    for (CUpti_Activity *each = NULL; used && CUPTI(cuptiActivityGetNextRecord, buffer, used, &each) == CUPTI_SUCCESS;) {
+    for (CUpti_Activity *each = NULL;
+         used && CUPTI(cuptiActivityGetNextRecord, buffer, used, &each) == CUPTI_SUCCESS;) {
         activity = true;
         if (decode(each, &samples[count]) && ++count == BATCH) {
             EMIT_BYTES(COUNTERS, &(struct number_event){0}, samples, sizeof samples);
@@ -78,7 +83,9 @@ void counters_start(void)
     CUpti_ActivityUnifiedMemoryCounterConfig configuration[COUNTER_KINDS];
     for (size_t i = 0; i < COUNTER_KINDS; i++)
         configuration[i] = (CUpti_ActivityUnifiedMemoryCounterConfig){
-            .scope = CUPTI_ACTIVITY_UNIFIED_MEMORY_COUNTER_SCOPE_PROCESS_ALL_DEVICES, .kind = cupti_kinds[i], .enable = 1};
+            .scope = CUPTI_ACTIVITY_UNIFIED_MEMORY_COUNTER_SCOPE_PROCESS_ALL_DEVICES,
+            .kind = cupti_kinds[i],
+            .enable = 1};
     CUptiResult result = CUPTI(cuptiActivityConfigureUnifiedMemoryCounter, configuration, COUNTER_KINDS);
     if (result == CUPTI_SUCCESS)
         result = CUPTI(cuptiActivityRegisterCallbacks, give_buffer, take_buffer);

@@ -1,6 +1,7 @@
 /* NVIDIA's declarations under their real names, and the few that an older toolkit lacks.
  *
- * One binary serves CUDA 12 and 13 whichever it was built with, so the calls that came later are described here. */
+ * One binary serves CUDA 12 and 13 whichever it was built with, so the calls that came later are described
+ * here. */
 #pragma once
 
 /* Without this, cuda.h turns cuMemAlloc into cuMemAlloc_v2, and hides the older versions. */
@@ -44,5 +45,6 @@ typedef struct {
 
 #if CUDA_VERSION < 12090
 typedef int CUlogLevel;
-CUresult cuLogsRegisterCallback(void (*callback)(void *, CUlogLevel, char *, size_t), void *data, void **handle);
+CUresult cuLogsRegisterCallback(void (*callback)(void *, CUlogLevel, char *, size_t), void *data,
+                                void **handle);
 #endif

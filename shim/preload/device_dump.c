@@ -11,7 +11,9 @@
 #define LINGER SECOND
 
 /* Never skip_abort: with it the driver swallows the fault, and the program's sync succeeds. */
-#define FLAGS "skip_nonrelocated_elf_images,skip_global_memory,skip_shared_memory,skip_local_memory,skip_constbank_memory"
+#define FLAGS                                                                                                \
+    "skip_nonrelocated_elf_images,skip_global_memory,skip_shared_memory,skip_local_memory,skip_constbank_"   \
+    "memory"
 
 static bool armed;
 
@@ -29,14 +31,16 @@ void device_dump_arm(void)
     if (!session.options.device_dump || (folder[0] != '/' && !getcwd(here, sizeof here)))
         return;
     snprintf(stem, sizeof stem, "%s%s%s/gpushim.%d", here, *here ? "/" : "", folder, getpid());
-    armed = set_path("CUDA_COREDUMP_FILE", stem, ".nvcudmp") && set_path("CUDA_COREDUMP_PIPE", stem, ".pipe") &&
+    armed = set_path("CUDA_COREDUMP_FILE", stem, ".nvcudmp") &&
+            set_path("CUDA_COREDUMP_PIPE", stem, ".pipe") &&
             setenv("CUDA_COREDUMP_GENERATION_FLAGS", FLAGS, 1) == 0 &&
             setenv("CUDA_ENABLE_COREDUMP_ON_EXCEPTION", "1", 1) == 0 &&
             setenv("CUDA_ENABLE_USER_TRIGGERED_COREDUMP", "1", 1) == 0;
     session_watching(TOPIC_DEVICE_DUMP, armed, armed ? stem : "out of host memory");
 }
 
-/* With dumps armed, a sync can succeed after an illegal store, and the dump comes a moment later (CUDA 13.0). */
+/* With dumps armed, a sync can succeed after an illegal store, and the dump comes a moment later (CUDA 13.0).
+ */
 void device_dump_linger(void)
 {
     uint64_t last_work = armed ? record->polled : 0;

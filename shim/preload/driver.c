@@ -50,8 +50,8 @@ void *driver_next(enum call_id id)
     if (next)
         return next;
     next = lookup_quietly(RTLD_NEXT, call_rows[id].name);
-    /* A plug-in's own libcuda is outside the global scope. With none loaded, the caller expected a loader stub of
-     * its own, which these exports have hidden. */
+    /* A plug-in's own libcuda is outside the global scope. With none loaded, the caller expected a loader
+     * stub of its own, which these exports have hidden. */
     if (!next && bind_with(0))
         next = driver_entries[id];
     next_entries[id] = next;

@@ -89,7 +89,8 @@ static void notice(struct error_event *event)
         /* Only the poller knows which context failed: this call may have waited for another GPU's event. */
         poller_await_round();
         if (faults_seen == faults_noticed)
-            errors_fault_seen(self.context && self.context->handle ? self.context : NULL, event->result, 0, 0);
+            errors_fault_seen(self.context && self.context->handle ? self.context : NULL, event->result, 0,
+                              0);
         faults_noticed = faults_seen;
         echoing = true;
         EMIT(NOTICED, event);

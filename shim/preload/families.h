@@ -6,7 +6,8 @@
 typedef void call_step(struct call *call);
 
 /* lifecycle.c */
-call_step retain_before, retain_after, release_before, release_after, create_after, destroy_before, destroy_after;
+call_step retain_before, retain_after, release_before, release_after, create_after, destroy_before,
+    destroy_after;
 
 /* memory.c */
 call_step allocate_before, allocate_after, free_before, free_after, advise_after;
@@ -15,7 +16,8 @@ call_step allocate_before, allocate_after, free_before, free_after, advise_after
 call_step launch_before, work_before, work_after, record_after, sync_before, sync_after, stream_end_before;
 
 /* graphs.c */
-call_step capture_begin_before, capture_begin_after, capture_end_after, derive_after, edit_after, forget_before;
+call_step capture_begin_before, capture_begin_after, capture_end_after, derive_after, edit_after,
+    forget_before;
 
 /* kernels.c */
 call_step function_after, unload_step;

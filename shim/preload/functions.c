@@ -1,4 +1,5 @@
-/* Remembers how each function handle was obtained, so that the library need not provoke an error to find out. */
+/* Remembers how each function handle was obtained, so that the library need not provoke an error to find out.
+ */
 #include "preload/functions.h"
 
 #include <pthread.h>
@@ -58,7 +59,8 @@ void function_note(void *handle, bool is_kernel, const char *name, void *source)
 
 static bool ask_name(void *handle, bool is_kernel, const char **name)
 {
-    return (is_kernel ? DRIVER(cuKernelGetName, name, handle) : DRIVER(cuFuncGetName, name, handle)) == CUDA_SUCCESS;
+    return (is_kernel ? DRIVER(cuKernelGetName, name, handle) : DRIVER(cuFuncGetName, name, handle)) ==
+           CUDA_SUCCESS;
 }
 
 const char *function_name(void *handle, bool may_call_cuda, CUfunction *function)

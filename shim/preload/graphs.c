@@ -61,7 +61,8 @@ void derive_after(struct call *call)
 {
     const struct request *request = &call->request;
     if (call->result == CUDA_SUCCESS)
-        EMIT(DERIVED, (&(struct handle_event){request->out ? *(uintptr_t *)request->out : request->object, request->second}));
+        EMIT(DERIVED, (&(struct handle_event){request->out ? *(uintptr_t *)request->out : request->object,
+                                              request->second}));
 }
 
 void edit_after(struct call *call)

@@ -25,7 +25,8 @@ static bool reads_parameters;
 
 void kernels_start(void)
 {
-    /* The only way to count a kernel's parameters is to ask for one too many, and these two would report that. */
+    /* The only way to count a kernel's parameters is to ask for one too many, and these two would report
+     * that. */
     const char *obstacle = !driver.cuFuncGetParamInfo                   ? "they need a driver for CUDA 12.4"
                            : getenv("NV_SANITIZER_INJECTION_PORT_BASE") ? "compute-sanitizer is running"
                            : getenv("CUDA_LOG_FILE")                    ? "CUDA_LOG_FILE is set"
@@ -33,7 +34,8 @@ void kernels_start(void)
     reads_parameters = !obstacle;
     session_watching(TOPIC_ARGUMENTS, reads_parameters, obstacle);
     if (!driver.cuFuncGetName)
-        session_watching(TOPIC_KERNEL_NAMES, true, "only of kernels looked up by name: the driver is before CUDA 12.3");
+        session_watching(TOPIC_KERNEL_NAMES, true,
+                         "only of kernels looked up by name: the driver is before CUDA 12.3");
 }
 
 void kernels_forget(void)
@@ -76,7 +78,8 @@ uint64_t kernel_announce_name(const char *name)
 
 static const char *name_of(const struct call *call, CUfunction *function)
 {
-    return call->request.name ? call->request.name : function_name((void *)call->request.object, call->may_call_cuda, function);
+    return call->request.name ? call->request.name
+                              : function_name((void *)call->request.object, call->may_call_cuda, function);
 }
 
 struct kernel *kernel_find(struct call *call)
@@ -91,8 +94,9 @@ struct kernel *kernel_find(struct call *call)
     }
     const struct launch_shape *launch = &call->request.shape;
     uint64_t handle = call->request.object;
-    uint64_t shape = hash_step((uint64_t)launch->shared << 32 | launch->block[0] * launch->block[1] * launch->block[2],
-                               (uint64_t)call->open.context << 20);
+    uint64_t shape =
+        hash_step((uint64_t)launch->shared << 32 | launch->block[0] * launch->block[1] * launch->block[2],
+                  (uint64_t)call->open.context << 20);
     size_t at = (hash_step(handle, shape) >> 32) % INDEX_SIZE;
     for (; cache->index[at]; at = (at + 1) % INDEX_SIZE) {
         struct kernel *kernel = &cache->entries[cache->index[at] - 1];
@@ -157,7 +161,8 @@ static size_t copy_buffer(void **extra, size_t wanted, unsigned char *bytes)
 {
     const void *buffer = NULL;
     size_t size = 0;
-    for (; extra[0] == CU_LAUNCH_PARAM_BUFFER_POINTER || extra[0] == CU_LAUNCH_PARAM_BUFFER_SIZE; extra += 2) {
+    for (; extra[0] == CU_LAUNCH_PARAM_BUFFER_POINTER || extra[0] == CU_LAUNCH_PARAM_BUFFER_SIZE;
+         extra += 2) {
         if (extra[0] == CU_LAUNCH_PARAM_BUFFER_POINTER)
             buffer = extra[1];
         else if (extra[1])

@@ -10,8 +10,8 @@
 #include "preload/poller.h"
 #include "preload/queue.h"
 
-/* A primary context keeps its handle from one life to the next. The lock is held across the real call, so that a
- * release cannot mistake the next life for this one. */
+/* A primary context keeps its handle from one life to the next. The lock is held across the real call, so
+ * that a release cannot mistake the next life for this one. */
 static struct primary {
     pthread_mutex_t lifecycle_lock;
     CUcontext handle;
@@ -109,7 +109,8 @@ void release_after(struct call *call)
         pthread_mutex_unlock(&primary->lifecycle_lock);
 }
 
-/* Forgotten before the call, because another thread may be given the same handle as soon as it is destroyed. */
+/* Forgotten before the call, because another thread may be given the same handle as soon as it is destroyed.
+ */
 void destroy_before(struct call *call)
 {
     CUcontext handle = call->request.context;
@@ -126,5 +127,6 @@ void destroy_before(struct call *call)
 void destroy_after(struct call *call)
 {
     if (call->open.context)
-        announce_end(call, call->request.object || (call->result != CUDA_SUCCESS && !errors_is_fatal(call->result)));
+        announce_end(call, call->request.object ||
+                               (call->result != CUDA_SUCCESS && !errors_is_fatal(call->result)));
 }

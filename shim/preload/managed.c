@@ -53,7 +53,8 @@ static void warn_if_oversubscribed(uint64_t size, uint64_t total)
     bool any = false;
     for (uint32_t host = 0; host < 2; host++)
         if (capacities[host] && total > capacities[host] && !atomic_exchange(&warned[host], true))
-            any |= EMIT(OVERSUBSCRIBED, (&(struct oversubscribed_event){size, total, capacities[host], host, host && limited_by_cgroup}));
+            any |= EMIT(OVERSUBSCRIBED, (&(struct oversubscribed_event){size, total, capacities[host], host,
+                                                                        host && limited_by_cgroup}));
     if (any)
         queue_flush();
 }

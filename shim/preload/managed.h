@@ -3,7 +3,8 @@
 
 #include "preload/call.h"
 
-/* Before an allocation: sets `refused`, or `counted` and warns of oversubscription. Then, after it, settle. */
+/* Before an allocation: sets `refused`, or `counted` and warns of oversubscription. Then, after it, settle.
+ */
 void managed_reserve(struct call *call);
 void managed_settle(struct call *call, uint64_t address);
 

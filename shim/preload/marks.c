@@ -24,7 +24,8 @@ static bool place(struct stream *stream, bool tail)
         return true;
     if (!stream->key || !stream->described || context->faulted || poller_stopped())
         return false;
-    if (waiting >= MARK_LIMIT - (tail ? 0 : TAIL_RESERVE) || (!tail && waiting >= THIN_FROM && unmarked < THIN_SPACING))
+    if (waiting >= MARK_LIMIT - (tail ? 0 : TAIL_RESERVE) ||
+        (!tail && waiting >= THIN_FROM && unmarked < THIN_SPACING))
         return false;
 
     CUevent event = stream->reclaimed != polled ? stream->marks[stream->reclaimed++ % MARK_LIMIT].event
@@ -56,8 +57,8 @@ void marks_cover_tail(struct stream *stream)
     pthread_mutex_unlock(&stream->mark_lock);
 }
 
-/* Other threads may be using these streams: a per-thread one cannot be named from here, one that is locked is being
- * marked anyway, and any of them may be capturing. */
+/* Other threads may be using these streams: a per-thread one cannot be named from here, one that is locked is
+ * being marked anyway, and any of them may be capturing. */
 static void cover_others(const struct call *call, unsigned kinds)
 {
     CUcontext current = NULL;
@@ -82,8 +83,9 @@ void marks_cover_tails(const struct call *call)
     cover_others(call, 1 << STREAM_LEGACY | 1 << STREAM_BLOCKING | 1 << STREAM_NON_BLOCKING);
 }
 
-/* A mark on the default stream waits for the blocking streams, and they for it. Placed late, it would order work
- * that the program left unordered. So one side's tails are marked before the other side takes more work. */
+/* A mark on the default stream waits for the blocking streams, and they for it. Placed late, it would order
+ * work that the program left unordered. So one side's tails are marked before the other side takes more work.
+ */
 void marks_before_work(const struct call *call)
 {
     enum stream_kind kind = call->stream->kind;

@@ -1,5 +1,5 @@
-/* Allocations, frees and advice. A free is recorded before the real call and an allocation after it, so an address
- * that two threads use in turn is never live twice. */
+/* Allocations, frees and advice. A free is recorded before the real call and an allocation after it, so an
+ * address that two threads use in turn is never live twice. */
 #include "preload/families.h"
 
 #include "preload/managed.h"
@@ -9,7 +9,8 @@
 static struct memory_event describe(const struct call *call)
 {
     const struct request *request = &call->request;
-    return (struct memory_event){request->object, request->size, request->second, call->open.context, request->kind, call->open.device};
+    return (struct memory_event){request->object,    request->size, request->second,
+                                 call->open.context, request->kind, call->open.device};
 }
 
 void allocate_before(struct call *call)

@@ -42,7 +42,8 @@ static int match_address(struct dl_phdr_info *info, size_t size, void *data)
     struct search *search = data;
     struct module_event event = {.bias = info->dlpi_addr, .start = UINT64_MAX};
     (void)size;
-    for (const ElfW(Phdr) *segment = info->dlpi_phdr; segment < info->dlpi_phdr + info->dlpi_phnum; segment++) {
+    for (const ElfW(Phdr) *segment = info->dlpi_phdr; segment < info->dlpi_phdr + info->dlpi_phnum;
+         segment++) {
         uint64_t start = info->dlpi_addr + segment->p_vaddr, end = start + segment->p_memsz;
         if (segment->p_type == PT_LOAD) {
             event.start = start < event.start ? start : event.start;

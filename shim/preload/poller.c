@@ -21,7 +21,8 @@ static _Atomic uint64_t rounds;
 static atomic_bool stopped;
 static pthread_mutex_t round_lock = PTHREAD_MUTEX_INITIALIZER;
 
-/* The first unfinished mark in [*low, high]. Most rounds find that none has finished, at the cost of one query. */
+/* The first unfinished mark in [*low, high]. Most rounds find that none has finished, at the cost of one
+ * query. */
 static CUresult gallop(const struct stream *stream, uint32_t *low, uint32_t high)
 {
     bool bracketed = false;
@@ -66,7 +67,8 @@ static bool poll_stream(struct stream *stream, uint64_t good_poll)
         first = placed;
     if (first != placed)
         now.pending = stream->marks[first % MARK_LIMIT].covers;
-    if (first != polled || now.stream != stream->published.stream || now.pending != stream->published.pending) {
+    if (first != polled || now.stream != stream->published.stream ||
+        now.pending != stream->published.pending) {
         if (!EMIT(PROGRESS, &now))
             return true;
         stream->published = now;
@@ -102,7 +104,8 @@ static bool marks_waiting(void)
     return false;
 }
 
-/* Returns false when the thread is to end. A mark placed just before the state changed is seen by the last look. */
+/* Returns false when the thread is to end. A mark placed just before the state changed is seen by the last
+ * look. */
 static bool doze(void)
 {
     uint32_t bell = alarm_bell, dozing = DOZING;
@@ -147,7 +150,8 @@ void poller_wake(void)
     if (before == ABSENT && !thread_start(poll_marks, "gpushim-poller")) {
         stopped = true;
         session_watching(TOPIC_PROGRESS, false, "a thread could not be started");
-        session_trouble(TROUBLE_PROGRESS, "cannot start a thread; reports cannot say which kernel is at fault");
+        session_trouble(TROUBLE_PROGRESS,
+                        "cannot start a thread; reports cannot say which kernel is at fault");
     }
 }
 

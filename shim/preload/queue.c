@@ -70,7 +70,8 @@ static bool await_monitor(struct record *shared, _Atomic uint64_t *counter, uint
 }
 
 /* Returns the position after the event, or 0. */
-static uint64_t write_event(struct record *shared, struct event_header *header, const void *body, const void *tail)
+static uint64_t write_event(struct record *shared, struct event_header *header, const void *body,
+                            const void *tail)
 {
     uint64_t span = queue_span(header->body_size, header->tail_size), start;
     for (;;) {
@@ -86,7 +87,8 @@ static uint64_t write_event(struct record *shared, struct event_header *header, 
     }
     unsigned char *place = queue_at(shared, start);
 #ifdef __SANITIZE_THREAD__
-    /* What orders two uses of the same bytes passes through the monitor, where the sanitizer cannot follow. */
+    /* What orders two uses of the same bytes passes through the monitor, where the sanitizer cannot follow.
+     */
     atomic_load(&queue.head);
 #endif
     memcpy(place + sizeof header->stamp, &header->time, sizeof *header - sizeof header->stamp);
@@ -113,7 +115,8 @@ static bool report_gap(struct record *shared)
     return false;
 }
 
-static uint64_t put(enum event_type type, const void *body, size_t body_size, const void *tail, size_t tail_size)
+static uint64_t put(enum event_type type, const void *body, size_t body_size, const void *tail,
+                    size_t tail_size)
 {
     struct record *shared = record;
     if (!shared || queue.closed)

@@ -47,7 +47,8 @@ static uint64_t flat_array_size(const CUDA_ARRAY_DESCRIPTOR *array)
 {
     if (!array)
         return 0;
-    return array_size(&(CUDA_ARRAY3D_DESCRIPTOR){array->Width, array->Height, 0, array->Format, array->NumChannels, 0}, 1);
+    return array_size(
+        &(CUDA_ARRAY3D_DESCRIPTOR){array->Width, array->Height, 0, array->Format, array->NumChannels, 0}, 1);
 }
 
 static uint8_t launch_flags(const CUlaunchConfig *config)
@@ -72,8 +73,9 @@ static const CUlaunchConfig *config_or_empty(const CUlaunchConfig *config)
 
 static struct launch_shape shape_of(const CUlaunchConfig *c)
 {
-    return (struct launch_shape){
-        {c->gridDimX, c->gridDimY, c->gridDimZ}, {c->blockDimX, c->blockDimY, c->blockDimZ}, c->sharedMemBytes};
+    return (struct launch_shape){{c->gridDimX, c->gridDimY, c->gridDimZ},
+                                 {c->blockDimX, c->blockDimY, c->blockDimZ},
+                                 c->sharedMemBytes};
 }
 
 /* A batch stands for its first wait, or else for a write. */

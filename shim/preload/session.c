@@ -58,7 +58,8 @@ void session_trouble(enum trouble kind, const char *format, ...)
 
 void session_out_of_memory(void)
 {
-    session_trouble(TROUBLE_MEMORY, "out of host memory; some stacks, kernels and streams may be missing from the log");
+    session_trouble(TROUBLE_MEMORY,
+                    "out of host memory; some stacks, kernels and streams may be missing from the log");
 }
 
 void *session_allocate(size_t size)

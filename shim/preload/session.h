@@ -1,8 +1,8 @@
 /* The library's life in a process: asleep until the first cuInit, then watching until exit or fork.
  *
- * Lock order: a device's lifecycle lock, the poller's round lock, the registry of contexts and streams, a stream's
- * mark lock, a context's event pool. Every other lock is taken alone. None is held while unwinding. A forked
- * child takes none of them. */
+ * Lock order: a device's lifecycle lock, the poller's round lock, the registry of contexts and streams, a
+ * stream's mark lock, a context's event pool. Every other lock is taken alone. None is held while unwinding.
+ * A forked child takes none of them. */
 #pragma once
 
 #include <stdatomic.h>

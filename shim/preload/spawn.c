@@ -64,7 +64,10 @@ RAW static inline long raw(long number, long a, long b, long c)
 {
     long result;
     register long d __asm__("r10") = 0;
-    __asm__ volatile("syscall" : "=a"(result) : "a"(number), "D"(a), "S"(b), "d"(c), "r"(d) : "rcx", "r11", "memory");
+    __asm__ volatile("syscall"
+                     : "=a"(result)
+                     : "a"(number), "D"(a), "S"(b), "d"(c), "r"(d)
+                     : "rcx", "r11", "memory");
     return result;
 }
 
@@ -95,7 +98,8 @@ RAW static int go_between(void *unused)
 {
     (void)unused;
     raw(SYS_setsid, 0, 0, 0);
-    long monitor = __clone(become_monitor, plan.stacks[1] + CLONE_STACK, CLONE_VM | CLONE_VFORK | SIGCHLD, NULL);
+    long monitor =
+        __clone(become_monitor, plan.stacks[1] + CLONE_STACK, CLONE_VM | CLONE_VFORK | SIGCHLD, NULL);
     if (monitor < 0)
         plan.error = EAGAIN;
     plan.monitor = monitor;
@@ -131,7 +135,8 @@ static void make_plan(void)
     if (stat(plan.path, &file) != 0 || !S_ISREG(file.st_mode))
         spawn_path_beside(plan.path, sizeof plan.path, "../bin/gpushim");
     snprintf(plan.pid, sizeof plan.pid, "%d", getpid());
-    memcpy(plan.arguments, (const char *[]){"gpushim", "monitor", plan.pid, GPUSHIM_VERSION, NULL}, sizeof plan.arguments);
+    memcpy(plan.arguments, (const char *[]){"gpushim", "monitor", plan.pid, GPUSHIM_VERSION, NULL},
+           sizeof plan.arguments);
 
     size_t count = 0;
     for (char **entry = environ; entry && *entry && count < ENVIRONMENT_LIMIT - 1; entry++)
@@ -139,7 +144,8 @@ static void make_plan(void)
             plan.environment[count++] = *entry;
     plan.environment[count] = NULL;
 
-    /* An orphan would come back to PID 1 or a subreaper as its child, so there the go-between stays as the parent. */
+    /* An orphan would come back to PID 1 or a subreaper as its child, so there the go-between stays as the
+     * parent. */
     int subreaper = 0;
     prctl(PR_GET_CHILD_SUBREAPER, &subreaper);
     plan.stay = subreaper || getpid() == 1;
@@ -154,7 +160,8 @@ static int run_plan(void)
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    pid_t between = __clone(go_between, plan.stacks[0] + CLONE_STACK, CLONE_VM | (plan.stay ? 0 : CLONE_VFORK), NULL);
+    pid_t between =
+        __clone(go_between, plan.stacks[0] + CLONE_STACK, CLONE_VM | (plan.stay ? 0 : CLONE_VFORK), NULL);
     int error = between < 0 ? errno : 0;
     while (!error && !plan.done && waitpid(between, NULL, __WCLONE | WNOHANG) == 0)
         futex_wait(&plan.done, 0, 10 * MILLISECOND);
@@ -178,8 +185,8 @@ static struct record *create_record(void)
     char path[64];
     struct record *mapped = MAP_FAILED;
     snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
-    if (ftruncate(fd, sizeof *mapped) == 0 && fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK) == 0 && flock(fd, LOCK_EX) == 0 &&
-        (plan.record_fd = open(path, O_RDWR | O_CLOEXEC)) >= 0)
+    if (ftruncate(fd, sizeof *mapped) == 0 && fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK) == 0 &&
+        flock(fd, LOCK_EX) == 0 && (plan.record_fd = open(path, O_RDWR | O_CLOEXEC)) >= 0)
         mapped = mmap(NULL, sizeof *mapped, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
     close(fd);
     if (mapped == MAP_FAILED)
@@ -200,11 +207,14 @@ bool spawn_monitor(void)
     close(plan.record_fd);
     close(plan.proc_fd);
     if (!mapped) {
-        session_trouble(TROUBLE_MONITOR, "cannot create the record, which needs /proc and 9 MiB of shared memory "
-                                         "(%s); nothing is watched", strerror(error));
+        session_trouble(TROUBLE_MONITOR,
+                        "cannot create the record, which needs /proc and 9 MiB of shared memory "
+                        "(%s); nothing is watched",
+                        strerror(error));
     } else if (error) {
         munmap(mapped, sizeof *mapped);
-        session_trouble(TROUBLE_MONITOR, "cannot start the monitor %s (%s); nothing is watched", plan.path, strerror(error));
+        session_trouble(TROUBLE_MONITOR, "cannot start the monitor %s (%s); nothing is watched", plan.path,
+                        strerror(error));
     } else {
         queue_open(mapped, plan.monitor);
         /* Under Yama only a named process may read the threads' stacks before the program is ended. */

@@ -109,8 +109,8 @@ void stacks_forked(void)
 static inline __attribute__((always_inline)) void take(struct capture *capture)
 {
     capture->counts.python_count = python_readable ? python_frames(capture->python, PYTHON_FRAME_LIMIT) : 0;
-    capture->counts.native_count =
-        unwinder_run(capture->addresses, capture->counts.python_count ? NATIVE_FRAMES_UNDER_PYTHON : NATIVE_FRAME_LIMIT);
+    capture->counts.native_count = unwinder_run(
+        capture->addresses, capture->counts.python_count ? NATIVE_FRAMES_UNDER_PYTHON : NATIVE_FRAME_LIMIT);
 }
 
 static uint64_t identify(const struct capture *capture)
@@ -133,7 +133,8 @@ static void describe(const struct capture *capture, struct saved_stack *saved)
     struct python_place place;
     size_t size = capture->counts.native_count * sizeof(void *);
     _Static_assert(sizeof capture->addresses + PYTHON_FRAME_LIMIT * sizeof place <= DESCRIPTION_LIMIT, "");
-    *saved = (struct saved_stack){capture->counts, session_allocate(size + capture->counts.python_count * sizeof place + 1), 0};
+    *saved = (struct saved_stack){
+        capture->counts, session_allocate(size + capture->counts.python_count * sizeof place + 1), 0};
     if (!saved->bytes)
         return;
     char *end = mempcpy(saved->bytes, capture->addresses, size);

@@ -65,7 +65,8 @@ static struct stream *unused_entry(void)
     return all_streams = stream;
 }
 
-static struct stream *add(uintptr_t key, struct context *context, CUstream handle, enum stream_kind kind, bool described)
+static struct stream *add(uintptr_t key, struct context *context, CUstream handle, enum stream_kind kind,
+                          bool described)
 {
     static uint32_t last_id;
     bool is_default = kind == STREAM_LEGACY || kind == STREAM_PER_THREAD;
@@ -108,7 +109,8 @@ static struct stream *default_stream(struct context *context, CUstream handle)
     bool legacy = handle == CU_STREAM_LEGACY;
     uintptr_t key = legacy ? (uintptr_t)handle : (uintptr_t)&self;
     struct stream *stream = context ? find(key, context) : NULL;
-    return stream || !context ? stream : add(key, context, handle, legacy ? STREAM_LEGACY : STREAM_PER_THREAD, true);
+    return stream || !context ? stream
+                              : add(key, context, handle, legacy ? STREAM_LEGACY : STREAM_PER_THREAD, true);
 }
 
 CUstream stream_handle(const struct call *call)

@@ -22,8 +22,9 @@ static trace_function *_Atomic trace;
 
 static _Thread_local uintptr_t readable_page __attribute__((tls_model("initial-exec")));
 
-/* libunwind tests an address by writing it to a pipe. Once the program has closed every descriptor, that would
- * write to whatever file has the number now. rt_sigprocmask reads the address before it rejects the operation. */
+/* libunwind tests an address by writing it to a pipe. Once the program has closed every descriptor, that
+ * would write to whatever file has the number now. rt_sigprocmask reads the address before it rejects the
+ * operation. */
 __attribute__((no_sanitize("address", "thread", "undefined"))) static int
 read_word(unw_addr_space_t space, unw_word_t address, unw_word_t *value, int write, void *cursor)
 {
@@ -66,7 +67,8 @@ int unwinder_run(void **addresses, int limit)
     return run ? run(addresses, limit) : 0;
 }
 
-/* Nothing clears unw_backtrace's cache, which would misread new code at the old addresses. glibc keeps none. */
+/* Nothing clears unw_backtrace's cache, which would misread new code at the old addresses. glibc keeps none.
+ */
 void unwinder_code_unloaded(void)
 {
     void *libc = dlopen("libc.so.6", RTLD_LAZY | RTLD_NOLOAD);

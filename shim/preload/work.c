@@ -105,7 +105,8 @@ void sync_before(struct call *call)
 
 void sync_after(struct call *call)
 {
-    struct order_event event = {.object = call->request.object, .position = call->position, .began = call->began};
+    struct order_event event = {
+        .object = call->request.object, .position = call->position, .began = call->began};
     if (call->row->flags & WAITS_STREAM)
         event.stream = call->open.stream;
     if (call->row->flags & WAITS_CONTEXT)

@@ -38,8 +38,9 @@
     }
 
 #define WRAPPERS(id, flags, parameters, packed, arguments)                                                   \
-    EXPORT CUresult id parameters BODY(id, flags, driver_next(CALL_##id), packed, arguments)                 \
-    static CUresult hook_##id parameters BODY(id, flags, driver_entries[CALL_##id], packed, arguments)
+    EXPORT CUresult id parameters BODY(id, flags, driver_next(CALL_##id), packed,                            \
+                                       arguments) static CUresult hook_##id parameters                       \
+    BODY(id, flags, driver_entries[CALL_##id], packed, arguments)
 
 #define ROW(id, base, family, flags, arguments, ...)                                                         \
     WRAPPERS(id, flags, (DECLARE(base, BARE arguments)), (&(base##_params){BARE arguments}), arguments)

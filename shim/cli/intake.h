@@ -1,0 +1,25 @@
+/* The reading end of the record. The program may have scribbled on any of it. */
+#pragma once
+
+#include "model/model.h"
+
+struct intake {
+    struct record *record;
+    uint64_t position;
+    uint64_t blocked_since; /* when the event at `position` was first found reserved but unfinished, or 0 */
+    bool damaged;
+    unsigned char garbled[SLOT_COUNT]; /* for how many readings in a row */
+    alignas(8) char tail[EVENT_SIZE_LIMIT + 1];
+};
+
+/* False if no complete event is next. The event is good until the next call. */
+bool intake_next(struct intake *intake, struct event *event);
+
+/* Gives the room back to the program. */
+void intake_release(struct intake *intake);
+
+/* Steps over an event that will never be complete: its thread died, or it was overwritten. True if it did. */
+bool intake_skip_broken(struct intake *intake, const struct model *model, bool program_ended);
+
+/* Copies the open calls, the poller's heartbeat and the counts into the model. */
+void intake_sample(struct intake *intake, struct model *model);

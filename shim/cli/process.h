@@ -1,0 +1,31 @@
+/* The watched process, as /proc shows it. Nothing here waits for a lock that the program may hold. */
+#pragma once
+
+#include <stdatomic.h>
+#include <sys/types.h>
+
+#include "diagnose/diagnosis.h"
+
+struct process {
+    pid_t pid;
+    int folder, stat;     /* its folder in /proc, and the stat file there */
+    uint64_t stack_start; /* changes at exec */
+    atomic_bool unmapped; /* it no longer has the record */
+    _Atomic uint32_t *doorbell;
+};
+
+enum liveness { PROCESS_RUNNING, PROCESS_STOPPED, PROCESS_ENDED };
+
+/* Rings `doorbell` as soon as the process ends. */
+void process_watch(struct process *process, pid_t pid, int folder, int record_fd, _Atomic uint32_t *doorbell);
+
+/* Fills `end` if it has ended. */
+enum liveness process_check(struct process *process, struct process_end *end);
+
+/* [{thread, name, state, wait_channel, cpu, busy}], the main one first. Takes a fifth of a second. */
+json_t *process_threads(const struct process *process);
+
+bool process_has_mapped(const struct process *process, const char *library);
+
+/* Reads a small file into a string, and returns its length, or -1. */
+ssize_t read_small_file(int folder, const char *name, char *text, size_t size);

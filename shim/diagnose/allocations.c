@@ -1,0 +1,180 @@
+/* allocation-failed, invalid-free and leak. */
+#include "diagnose/families.h"
+
+#include "diagnose/results.h"
+#include "diagnose/state.h"
+
+enum { LEAKS_SHOWN = 100 };
+enum {
+    CONTEXT_INVALID = 201,
+    HANDLE_INVALID = 400,
+    POINTER_INVALID = 17,
+    CONTEXT_DESTROYED = 709,
+    NOT_REGISTERED = 713
+};
+
+static uint64_t largest_device(const struct model *model)
+{
+    uint64_t largest = 0;
+    for (int i = 0; i < DEVICE_LIMIT; i++)
+        if (model_device(model, i) && model->devices[i].limits.memory > largest)
+            largest = model->devices[i].limits.memory;
+    return largest;
+}
+
+static void put_holders(const struct model *model, json_t *finding, const struct error_event *error)
+{
+    struct site_filter filter = {1U << error->kind, NO_DEVICE, true};
+    if (memory_on_device(error->kind)) {
+        for (int kind = 0; kind < MEMORY_KINDS; kind++)
+            filter.kinds |= (unsigned)memory_on_device(kind) << kind;
+        filter.device = error->device;
+    }
+    put(finding, "sites", describe_top_sites(model, filter, FULL));
+    put_flag(finding, "incomplete", model->ledger.incomplete);
+    if (!memory_on_device(error->kind) || !model_device(model, error->device) || !error->total_bytes)
+        return;
+    uint64_t used = error->total_bytes - error->free_bytes,
+             known = model->ledger.by_device[error->device].live_bytes;
+    put(finding, "usage",
+        json_pack("{sI sI sI sI sI}", "total_bytes", (json_int_t)error->total_bytes, "free_bytes",
+                  (json_int_t)error->free_bytes, "ledger_bytes", (json_int_t)known, "unexplained_bytes",
+                  (json_int_t)(used > known ? used - known : 0), "managed_bytes",
+                  (json_int_t)model->ledger.by_kind[MEMORY_MANAGED].live_bytes));
+}
+
+static bool is_in_pytorch_cache(json_t *frame, void *unused)
+{
+    (void)unused;
+    return strstr(get_text(frame, "module"), "libc10_cuda") != NULL;
+}
+
+void allocation_failed(struct diagnosis *diagnosis, const struct event *event, const struct origin *origin)
+{
+    const struct model *model = diagnosis->model;
+    const struct error_event *error = &event->error;
+    uint64_t largest = largest_device(model);
+    bool negative = (int64_t)error->size < 0,
+         too_large = memory_on_device(error->kind) && largest && error->size > largest;
+    bool first = first_time(diagnosis, FINDING_allocation_failed, origin, negative + 2 * too_large);
+    json_t *finding =
+        begin_error_finding(diagnosis, FINDING_allocation_failed, event, origin, negative || too_large);
+    put_number(get(finding, "subject"), "size", (int64_t)error->size);
+    put_text(get(finding, "subject"), "memory", memory_kind_name(error->kind));
+    put_text(finding, "cause",
+             negative    ? "negative-size"
+             : too_large ? "larger-than-device"
+                         : "out-of-memory");
+    if (too_large && !negative)
+        put_number(finding, "largest_device_bytes", (int64_t)largest);
+    put_holders(model, finding, error);
+    put_flag(finding, "caching_allocator", json_any_object(finding, is_in_pytorch_cache, NULL));
+
+    json_decref(diagnosis->failure.finding);
+    diagnosis->failure = (struct failure){finding, *origin, *error};
+    if (first)
+        submit(diagnosis, json_incref(finding));
+}
+
+/* A retry asks for as much again, or for less from the same place. */
+void allocation_succeeded(struct diagnosis *diagnosis, const struct block *block)
+{
+    struct failure *failure = &diagnosis->failure;
+    if (!failure->finding || block->kind != failure->event.kind ||
+        (block->size < failure->event.size && origin_site(&block->origin) != origin_site(&failure->origin)))
+        return;
+    if (first_time(diagnosis, FINDING_recovered, &failure->origin, 0)) {
+        json_t *finding =
+            begin_finding(diagnosis, FINDING_recovered, json_incref(get(failure->finding, "subject")), false);
+        put(finding, "retry", describe_block(diagnosis->model, block));
+        put_seconds(finding, "seconds", model_running_time(diagnosis->model, failure->origin.time));
+        submit(diagnosis, finding);
+    }
+    json_decref(failure->finding);
+    failure->finding = NULL;
+}
+
+json_t *describe_failure(const struct diagnosis *diagnosis, enum detail detail)
+{
+    const struct failure *failure = &diagnosis->failure;
+    if (!failure->finding)
+        return NULL;
+    json_t *object = describe_origin(diagnosis->model, &failure->origin, detail);
+    put_number(object, "size", (int64_t)failure->event.size);
+    put_text(object, "memory", memory_kind_name(failure->event.kind));
+    return object;
+}
+
+void allocation_failure_at_bad_end(struct diagnosis *diagnosis)
+{
+    json_t *failed = diagnosis->failure.finding;
+    if (!failed || get_flag(failed, "shown"))
+        return;
+    json_t *finding = json_copy(failed);
+    put(finding, "shown", json_true());
+    put_seconds(finding, "seconds_before_end",
+                model_running_time(diagnosis->model, diagnosis->failure.origin.time));
+    submit(diagnosis, finding);
+}
+
+static const char *free_fault(const struct block *block, const struct error_event *error)
+{
+    if (!block)
+        return "unknown-pointer";
+    if (block->ending)
+        return block->ending->swept ? "after-reset" : "double-free";
+    return block->address != error->address ? "inside-block" : "wrong-kind";
+}
+
+static bool blames_the_pointer(int result)
+{
+    return result == RESULT_INVALID_VALUE || result == POINTER_INVALID || result == HANDLE_INVALID ||
+           result == NOT_REGISTERED || result == CONTEXT_INVALID || result == CONTEXT_DESTROYED;
+}
+
+void free_refused(struct diagnosis *diagnosis, const struct event *event, const struct origin *origin)
+{
+    const struct error_event *error = &event->error;
+    const struct ledger *ledger = &diagnosis->model->ledger;
+    const struct block *block = memory_known_by_handle(error->kind)
+                                    ? ledger_find_handle(ledger, error->address)
+                                    : ledger_find(ledger, error->address, 1);
+    if (!block && !memory_known_by_handle(error->kind))
+        block = ledger_find_handle(ledger, error->address);
+    /* The right call on a live block failed for some other reason. */
+    bool proper =
+        block && !block->ending && block->address == error->address &&
+        (block->kind == error->kind ||
+         (error->kind == MEMORY_DEVICE && (block->kind == MEMORY_MANAGED || block->kind == MEMORY_POOL)));
+    enum finding_kind kind =
+        blames_the_pointer(error->result) && !proper ? FINDING_invalid_free : FINDING_api_error;
+    if (!first_time(diagnosis, kind, origin, error->result))
+        return;
+    json_t *finding = begin_error_finding(diagnosis, kind, event, origin, kind == FINDING_invalid_free);
+    put_address(get(finding, "subject"), "address", error->address);
+    if (kind == FINDING_invalid_free)
+        put_text(finding, "cause", free_fault(block, error));
+    if (block) {
+        put(finding, "allocation", describe_block(diagnosis->model, block));
+        put_number(finding, "offset", (int64_t)(error->address - block->address));
+    }
+    submit(diagnosis, finding);
+}
+
+static int by_unfreed_bytes(const struct site *a, const struct site *b)
+{
+    uint64_t first = a->tally.live_bytes + a->tally.swept_bytes,
+             second = b->tally.live_bytes + b->tally.swept_bytes;
+    return (first < second) - (first > second);
+}
+
+void leaks_report(struct diagnosis *diagnosis)
+{
+    struct ledger *ledger = &diagnosis->model->ledger;
+    size_t count = 0;
+    HASH_SORT(ledger->sites, by_unfreed_bytes);
+    EACH (site, ledger->sites)
+        if (!ledger->incomplete && site->tally.live_count + site->tally.swept_count && count < LEAKS_SHOWN)
+            count += submit(diagnosis, begin_finding(diagnosis, FINDING_leak,
+                                                     describe_site(diagnosis->model, site, FULL), false));
+}

@@ -1,0 +1,167 @@
+/* Routes events to the families of findings, and drops what is suppressed or has been said. */
+#include "diagnose/families.h"
+
+#include "diagnose/results.h"
+#include "diagnose/suppressions.h"
+
+/* How long a fault waits for the program to notice it, so that the report can name that call. */
+#define NOTICE_WAIT (700 * MILLISECOND)
+
+enum { REPEAT_LIMIT = 4096, REPEATS_SHOWN = 100 };
+
+struct repeat {
+    struct repeat_key {
+        uint64_t kind, site, variant;
+    } key;
+    struct origin origin;
+    uint64_t count;
+    UT_hash_handle hh;
+};
+
+bool first_time(struct diagnosis *diagnosis, enum finding_kind kind, const struct origin *origin,
+                uint64_t variant)
+{
+    struct repeat_key key = {kind, origin_site(origin), variant};
+    struct repeat *repeat;
+    /* With the table full, a kind is reported once more and then only counted. */
+    HASH_FIND(hh, diagnosis->repeats, &key, sizeof key, repeat);
+    if (!repeat && HASH_COUNT(diagnosis->repeats) >= REPEAT_LIMIT) {
+        key.site = key.variant = 0;
+        HASH_FIND(hh, diagnosis->repeats, &key, sizeof key, repeat);
+    }
+    if (!repeat) {
+        repeat = NEW(struct repeat);
+        *repeat = (struct repeat){.key = key, .origin = *origin};
+        HASH_ADD(hh, diagnosis->repeats, key, sizeof key, repeat);
+    }
+    return ++repeat->count == 1;
+}
+
+json_t *describe_repeats(const struct diagnosis *diagnosis)
+{
+    json_t *repeats = json_array();
+    EACH (repeat, diagnosis->repeats) {
+        if (repeat->count < 2 || json_array_size(repeats) == REPEATS_SHOWN)
+            continue;
+        json_t *object = describe_origin(diagnosis->model, &repeat->origin, BRIEF);
+        put_text(object, "kind", finding_names[repeat->key.kind]);
+        put_number(object, "count", (int64_t)repeat->count);
+        json_array_append_new(repeats, object);
+    }
+    return repeats;
+}
+
+json_t *begin_finding(const struct diagnosis *diagnosis, enum finding_kind kind, json_t *subject, bool shown)
+{
+    return finding_new(kind, model_seconds(diagnosis->model, diagnosis->model->now), subject, shown);
+}
+
+json_t *begin_error_finding(const struct diagnosis *diagnosis, enum finding_kind kind,
+                            const struct event *event, const struct origin *origin, bool shown)
+{
+    json_t *subject = describe_origin(diagnosis->model, origin, FULL);
+    json_t *finding = begin_finding(diagnosis, kind, subject, shown);
+    put_device(subject, event->error.device);
+    put(finding, "error", describe_error(diagnosis->model, origin, event->error.result));
+    if (*event->tail)
+        put_text(finding, "driver_reason", event->tail);
+    return finding;
+}
+
+bool submit(struct diagnosis *diagnosis, json_t *finding)
+{
+    bool suppressed =
+        suppressions_match(diagnosis->suppressions, get_text(finding, "kind"), get(finding, "subject"));
+    diagnosis->suppressed += suppressed;
+    if (!suppressed)
+        diagnosis->surroundings.report(diagnosis->surroundings.data, finding);
+    json_decref(finding);
+    return !suppressed;
+}
+
+static void diagnose_error(struct diagnosis *diagnosis, const struct event *event,
+                           const struct origin *origin)
+{
+    const struct error_event *error = &event->error;
+    bool shutting_down = error->result == RESULT_DEINITIALIZED;
+    if (diagnosis->forked)
+        fork_after_init(diagnosis, event, origin);
+    else if (event->header.stack & STACK_ON_DRIVER_THREAD && error->result == RESULT_NOT_PERMITTED)
+        call_in_callback(diagnosis, origin, true);
+    else if (error->refused)
+        managed_refused(diagnosis, event, origin);
+    else if (error->family == FAMILY_LAUNCH && !shutting_down)
+        launch_refused(diagnosis, event, origin);
+    else if (error->family == FAMILY_ALLOCATE && error->kind < MEMORY_KINDS &&
+             (error->result == RESULT_OUT_OF_MEMORY || (int64_t)error->size < 0))
+        allocation_failed(diagnosis, event, origin);
+    else if (error->family == FAMILY_FREE && !shutting_down && error->address &&
+             !diagnosis->model->ledger.incomplete)
+        free_refused(diagnosis, event, origin);
+    else if (first_time(diagnosis, FINDING_api_error, origin, (uint64_t)origin->call << 32 | error->result))
+        submit(diagnosis, begin_error_finding(diagnosis, FINDING_api_error, event, origin, false));
+}
+
+void diagnose_before(struct diagnosis *diagnosis, const struct event *event)
+{
+    if (event->header.time > diagnosis->model->now)
+        diagnosis->model->now = event->header.time;
+    /* The context's work and memory are about to leave the model. */
+    if (event->header.type == EVENT_CONTEXT_END)
+        fault_report(diagnosis);
+}
+
+void diagnose_event(struct diagnosis *diagnosis, const struct event *event, const struct change *change)
+{
+    switch (event->header.type) {
+    case EVENT_WORK:
+        if (change->work)
+            launch_check_arguments(diagnosis, change->work);
+        break;
+    case EVENT_ALLOCATION:
+        if (change->block)
+            allocation_succeeded(diagnosis, change->block);
+        break;
+    case EVENT_ERROR:
+        diagnose_error(diagnosis, event, &change->origin);
+        break;
+    case EVENT_FAULT:
+        fault_seen(diagnosis, event);
+        break;
+    case EVENT_NOTICED:
+        fault_noticed(diagnosis, &change->origin);
+        break;
+    case EVENT_OVERSUBSCRIBED:
+        managed_oversubscribed(diagnosis, event, &change->origin);
+        break;
+    case EVENT_COUNTERS:
+        managed_check_thrashing(diagnosis);
+        break;
+    case EVENT_IN_CALLBACK:
+        call_in_callback(diagnosis, &change->origin, false);
+        break;
+    case EVENT_FORKED:
+        json_decref(diagnosis->forked);
+        diagnosis->forked = describe_origin(diagnosis->model, &change->origin, FULL);
+        put_number(diagnosis->forked, "pid", event->number.value);
+        break;
+    default:
+        break;
+    }
+}
+
+void diagnose_tick(struct diagnosis *diagnosis)
+{
+    if (diagnosis->fault.open && model_running_time(diagnosis->model, diagnosis->fault.time) > NOTICE_WAIT)
+        fault_report(diagnosis);
+    stalls_check(diagnosis);
+}
+
+void diagnosis_free(struct diagnosis *diagnosis)
+{
+    RELEASE_TABLE(diagnosis->repeats, free);
+    stalls_free(diagnosis);
+    suppressions_free(diagnosis->suppressions);
+    json_decref(diagnosis->failure.finding);
+    json_decref(diagnosis->forked);
+}

@@ -1,0 +1,71 @@
+/* State in, findings out. */
+#pragma once
+
+#include "common/options.h"
+#include "diagnose/describe.h"
+#include "diagnose/finding.h"
+
+/* What diagnosis needs of the world beyond the model. */
+struct surroundings {
+    void *data;
+    void (*report)(void *data, json_t *finding); /* borrows it */
+    json_t *(*threads)(void *data);              /* each thread's state and CPU use; takes a moment */
+    bool (*ptx_compiler_loaded)(void *data);
+};
+
+enum ending_kind { ENDED_BY_EXIT, ENDED_ABRUPTLY, ENDED_BY_EXEC, ENDED_BY_US };
+
+struct process_end {
+    enum ending_kind how;
+    int status; /* -1 if unknown */
+    int signal; /* 0 if unknown */
+};
+
+struct pending_fault {
+    bool open, noticed;
+    struct fault_event event;
+    uint64_t time;
+    struct origin noticed_by;
+    uint64_t launches; /* when it was noticed */
+};
+
+/* The latest allocation that failed and has not been made good. */
+struct failure {
+    json_t *finding;
+    struct origin origin;
+    struct error_event event;
+};
+
+struct diagnosis {
+    struct model *model;
+    const struct options *options;
+    struct surroundings surroundings;
+    struct suppression *suppressions;
+
+    struct repeat *repeats;
+    uint64_t suppressed;
+    struct stall *stalls;
+    struct pending_fault fault;
+    struct failure failure;
+    json_t *forked; /* how the parent initialised CUDA, until the child's call arrives */
+    bool hang_reported;
+};
+
+/* Before and after the model takes the event. */
+void diagnose_before(struct diagnosis *diagnosis, const struct event *event);
+void diagnose_event(struct diagnosis *diagnosis, const struct event *event, const struct change *change);
+
+/* As time passes. */
+void diagnose_tick(struct diagnosis *diagnosis);
+
+void diagnose_end(struct diagnosis *diagnosis, const struct process_end *end);
+void diagnosis_free(struct diagnosis *diagnosis);
+
+/* The findings that happened more than once and were reported once: [{kind, call, site, count}]. */
+json_t *describe_repeats(const struct diagnosis *diagnosis);
+
+/* The finding for a process whose last state is all that is known. Borrows the state. */
+json_t *abrupt_exit_from_state(json_t *state, double seconds);
+
+/* The allocation that failed last and was not made good, or NULL. */
+json_t *describe_failure(const struct diagnosis *diagnosis, enum detail detail);

@@ -1,0 +1,76 @@
+/* What is said when the program ends: abrupt-exit, and what was held back until then. */
+#include "diagnose/families.h"
+
+#include "diagnose/state.h"
+
+/* How soon after a failed allocation a death is taken to follow from it. */
+#define RIGHT_AFTER (10 * SECOND)
+
+/* The work at the root, else the call that has been open longest, else the failed allocation. */
+static json_t *pick_subject(json_t *state)
+{
+    json_t *busy = NULL, *oldest = NULL;
+    EACH_ITEM (stream, get(state, "streams"))
+        if (!busy && get_is(stream, "status", "busy") && !get(stream, "waits_for"))
+            busy = get(stream, "frontier");
+    EACH_ITEM (call, get(state, "calls"))
+        if (!oldest || get_real(call, "t") < get_real(oldest, "t"))
+            oldest = call;
+    /* An allocation waits for no work, so if it has been open longer it is the better clue. */
+    if (busy && !(get(oldest, "memory") && get_real(oldest, "t") < get_real(busy, "t")))
+        return busy;
+    return oldest ? oldest : get(state, "failed_allocation");
+}
+
+json_t *abrupt_exit_from_state(json_t *state, double seconds)
+{
+    static const char *const keys[] = {"calls", "last_call", "managed_access_unsafe", "failed_allocation"};
+    json_t *finding = finding_new(FINDING_abrupt_exit, seconds, json_incref(pick_subject(state)), true),
+           *streams = json_array();
+    for (size_t i = 0; i < sizeof keys / sizeof *keys; i++)
+        put(finding, keys[i], json_incref(get(state, keys[i])));
+    EACH_ITEM (stream, get(state, "streams"))
+        if (get_is(stream, "status", "busy"))
+            json_array_append(streams, stream);
+    put(finding, "streams", streams);
+    return finding;
+}
+
+static void report_abrupt_exit(struct diagnosis *diagnosis, const struct process_end *end)
+{
+    const struct model *model = diagnosis->model;
+    json_t *state = describe_state(model, FULL);
+    if (model_running_time(model, diagnosis->failure.origin.time) < RIGHT_AFTER ||
+        model->last_call.time <= diagnosis->failure.origin.time)
+        put(state, "failed_allocation", describe_failure(diagnosis, FULL));
+    json_t *finding = abrupt_exit_from_state(state, model_seconds(model, model->now));
+    json_decref(state);
+    if (end->signal)
+        put_number(finding, "signal", end->signal);
+    if (get(finding, "subject"))
+        submit(diagnosis, finding);
+    else
+        json_decref(finding);
+}
+
+/* After a fault, an abort is no surprise, and the calls still open are only echoes. */
+static bool fault_explains_it(const struct model *model)
+{
+    EACH (context, model->streams.contexts)
+        if (context->faulted)
+            return true;
+    return false;
+}
+
+void diagnose_end(struct diagnosis *diagnosis, const struct process_end *end)
+{
+    fault_report(diagnosis);
+    if (end->how == ENDED_BY_EXIT)
+        stalls_check(diagnosis);
+    if (end->how == ENDED_ABRUPTLY || end->status > 0)
+        allocation_failure_at_bad_end(diagnosis);
+    if (end->how == ENDED_ABRUPTLY && !fault_explains_it(diagnosis->model))
+        report_abrupt_exit(diagnosis, end);
+    if (end->how == ENDED_BY_EXIT)
+        leaks_report(diagnosis);
+}

@@ -1,0 +1,140 @@
+/* device-fault: which launch caused a sticky error.
+ *
+ * Queries go on working for at least 1.9 ms after a fault, and the guilty launch never finishes. So if the
+ * failing poll began within 1 ms of the last good one, that good poll came after the fault, and its frontier
+ * is the launch. */
+#include "diagnose/families.h"
+
+#include "diagnose/arguments.h"
+#include "diagnose/suspects.h"
+#include "model/waits.h"
+
+#define POLL_GAP_LIMIT MILLISECOND
+/* Queries begin to fail within about 20 ms of a fault, so a frontier that stood longer was probably just
+ * busy. */
+#define FAULT_LATENCY (30 * MILLISECOND)
+
+enum { LOOKAHEAD = 256 };
+
+struct verdict {
+    const struct work *likeliest;
+    int score;
+    size_t count;
+    bool hidden;
+};
+
+static bool in_question(const struct stream *stream)
+{
+    return stream->queue && stream->context->faulted && !stream->context->fault_reported;
+}
+
+static bool polls_were_close(const struct fault_event *event)
+{
+    return event->good_poll && event->failing_poll - event->good_poll <= POLL_GAP_LIMIT;
+}
+
+/* NULL if the stream had not started. Without close polls, or a mark, any of its work may have run. */
+static const struct work *last_candidate(const struct diagnosis *diagnosis, const struct stream *stream)
+{
+    if (!polls_were_close(&diagnosis->fault.event) || stream->pending <= stream->finished)
+        return stream->queue->prev;
+    const struct stream *blocker = waits_blocker(&diagnosis->model->streams, stream);
+    if (!blocker)
+        return waits_last_suspect(stream);
+    bool surely_held =
+        blocker->pending > blocker->finished && stream->queue->event.position == stream->pending;
+    return surely_held ? NULL : stream->queue->prev;
+}
+
+static int score(const struct diagnosis *diagnosis, const struct stream *stream, const struct work *work)
+{
+    uint64_t good_poll = diagnosis->fault.event.good_poll, since = stream_since(stream);
+    uint64_t stood = good_poll > since ? good_poll - since : 0;
+    bool at_frontier = work == stream->queue,
+         untried = work->launch && (!work->kernel || !work->kernel->name->finished);
+    bool stood_as_a_fault_does = at_frontier && stood >= POLL_GAP_LIMIT && stood <= FAULT_LATENCY;
+    return 16 * (stale_parameter(diagnosis->model, work) >= 0) + 8 * (work->launch != 0) +
+           4 * stood_as_a_fault_does + 2 * (untried && !(at_frontier && stood > FAULT_LATENCY)) + at_frontier;
+}
+
+/* With a finding, lists the candidates there. Without, weighs them. */
+static void survey(const struct diagnosis *diagnosis, struct verdict *verdict, json_t *finding)
+{
+    EACH (stream, diagnosis->model->streams.by_id) {
+        const struct work *last = in_question(stream) ? last_candidate(diagnosis, stream) : NULL;
+        size_t depth = 0;
+        for (const struct work *work = stream->queue; last && work != last->next;
+             work = work->next, depth++) {
+            if (!work_can_fault(work))
+                continue;
+            if (finding) {
+                if (work != verdict->likeliest)
+                    add_candidate(finding, diagnosis->model, work);
+                continue;
+            }
+            int points = depth < LOOKAHEAD ? score(diagnosis, stream, work) : 0;
+            if (!verdict->count++ || points > verdict->score) {
+                verdict->likeliest = work;
+                verdict->score = points;
+            }
+            /* Unseen work on any stream could be the cause, so only a wait for the whole context clears it.
+             */
+            verdict->hidden |= stream_may_hide_work(diagnosis->model, stream) ||
+                               diagnosis->model->streams.unseen > stream->context->synced;
+        }
+    }
+}
+
+void fault_report(struct diagnosis *diagnosis)
+{
+    struct pending_fault *fault = &diagnosis->fault;
+    struct model *model = diagnosis->model;
+    if (!fault->open)
+        return;
+    struct verdict verdict = {0};
+    survey(diagnosis, &verdict, NULL);
+    const struct work *work = verdict.likeliest;
+    json_t *finding = finding_new(FINDING_device_fault, model_seconds(model, fault->time),
+                                  work ? describe_work(model, work, FULL) : NULL, true);
+    put(finding, "certain", json_boolean(verdict.count == 1 && !verdict.hidden && !model->pauses));
+    put(finding, "error", describe_error(model, &fault->noticed_by, fault->event.result));
+    put_device(finding, work ? work->event.device : fault->event.device);
+    put_flag(finding, "unseen_work", verdict.hidden || model->pauses || (!work && model->streams.unseen));
+    put_flag(finding, "device_dump", model->watching[TOPIC_DEVICE_DUMP]);
+    if (fault->event.good_poll)
+        put_seconds(finding, "poll_gap_seconds", fault->event.failing_poll - fault->event.good_poll);
+    survey(diagnosis, &verdict, finding);
+    if (fault->noticed) {
+        json_t *noticed = describe_origin(model, &fault->noticed_by, FULL);
+        if (work && work->launch)
+            put_number(noticed, "launches_later", (int64_t)(fault->launches - work->launch));
+        put_flag(noticed, "by_its_own_launch",
+                 work && work->origin.stack == fault->noticed_by.stack && model->launches_block);
+        put(finding, "noticed", noticed);
+    }
+    put(finding, "failed_allocation", describe_failure(diagnosis, FULL));
+    EACH (context, model->streams.contexts)
+        context->fault_reported = context->faulted;
+    *fault = (struct pending_fault){0};
+    submit(diagnosis, finding);
+}
+
+/* Contexts that fail together, green ones or peers, share one report, which is as sure as the worst-timed
+ * poll. */
+void fault_seen(struct diagnosis *diagnosis, const struct event *event)
+{
+    struct pending_fault *fault = &diagnosis->fault;
+    if (!fault->open)
+        *fault = (struct pending_fault){.open = true, .event = event->fault, .time = event->header.time};
+    else if (!polls_were_close(&event->fault))
+        fault->event.good_poll = 0;
+}
+
+void fault_noticed(struct diagnosis *diagnosis, const struct origin *origin)
+{
+    struct pending_fault *fault = &diagnosis->fault;
+    fault->noticed = fault->open;
+    fault->noticed_by = *origin;
+    fault->launches = diagnosis->model->streams.launches;
+    fault_report(diagnosis);
+}

@@ -1,0 +1,169 @@
+/* Reads suppressions as people save them, and matches findings against them. */
+#include "diagnose/suppressions.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdarg.h>
+#include <unistd.h>
+
+#include "diagnose/finding.h"
+#include "model/pattern.h"
+
+enum { WARNING_LIMIT = 10 };
+
+struct suppression {
+    const char *kind; /* NULL for every kind */
+    struct suppression *next;
+    char pattern[];
+};
+
+struct reader {
+    const char *path;
+    void (*warn)(void *, const char *);
+    void *data;
+    int warnings;
+};
+
+__attribute__((format(printf, 2, 3))) static void complain(struct reader *reader, const char *format, ...)
+{
+    char message[PATH_MAX + 1024];
+    int size = snprintf(message, sizeof message, "GPUSHIM_SUPPRESSIONS: %.*s", PATH_MAX, reader->path);
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(message + size, sizeof message - size,
+              ++reader->warnings > WARNING_LIMIT ? ": more lines are ignored too" : format, arguments);
+    va_end(arguments);
+    if (reader->warnings <= WARNING_LIMIT + 1)
+        reader->warn(reader->data, message);
+}
+
+static char *trim(char *text)
+{
+    size_t length = strlen(text += strspn(text, " \t"));
+    while (length && isspace((unsigned char)text[length - 1]))
+        text[--length] = '\0';
+    return text;
+}
+
+static bool read_kind(char *text, const char **kind)
+{
+    for (char *c = text; *c; c++)
+        *c = *c == '_' || *c == ' ' ? '-' : (char)tolower((unsigned char)*c);
+    enum finding_kind found = finding_kind_named(text);
+    *kind = found < FINDING_KINDS ? finding_names[found] : NULL;
+    return *kind || strcmp(text, "*") == 0;
+}
+
+static void read_line(struct reader *reader, struct suppression **list, char *line, size_t number)
+{
+    line = trim(line);
+    if (!*line || *line == '#')
+        return;
+    if (strlen(line) > SUPPRESSION_LINE_LIMIT) {
+        complain(reader, ":%zu is ignored; a line may have %d bytes", number, SUPPRESSION_LINE_LIMIT);
+        return;
+    }
+    /* A # inside a name, as in {lambda()#1}, has no space before it. */
+    for (char *hash = line; (hash = strchr(hash + 1, '#'));)
+        if (isspace((unsigned char)hash[-1]))
+            hash[-1] = '\0';
+    char *colon = strchr(line, ':'), *pattern = colon ? trim(colon + 1) : "";
+    const char *kind;
+    if (!*pattern) {
+        complain(reader, ":%zu is ignored; it should read kind:pattern, as in stuck-kernel:my_kernel",
+                 number);
+        return;
+    }
+    *colon = '\0';
+    if (!read_kind(trim(line), &kind)) {
+#define FINDING(id, name, when) name ", "
+        const char *kinds =
+#include "diagnose/findings.def"
+            "or *";
+#undef FINDING
+        complain(reader, ":%zu is ignored; \"%.40s\" is not one of %s", number, line, kinds);
+        return;
+    }
+    struct suppression *suppression = checked(malloc(sizeof *suppression + strlen(pattern) + 1));
+    suppression->kind = kind;
+    memcpy(suppression->pattern, pattern, strlen(pattern) + 1);
+    LL_PREPEND(*list, suppression);
+}
+
+/* O_NONBLOCK, so that a pipe with no writer cannot hang the monitor. */
+static ssize_t read_file(const char *path, char *text, size_t limit)
+{
+    int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC | O_NOCTTY);
+    ssize_t size = 0, got = fd < 0 ? -1 : 1;
+    while (got > 0 && (size_t)size < limit && (got = read(fd, text + size, limit - size)) > 0)
+        size += got;
+    int error = errno;
+    if (fd >= 0)
+        close(fd);
+    errno = error;
+    return got < 0 ? -1 : size;
+}
+
+struct suppression *suppressions_read(const char *path, void (*warn)(void *, const char *), void *data)
+{
+    struct reader reader = {path, warn, data, 0};
+    struct suppression *list = NULL;
+    char *text = checked(calloc(1, SUPPRESSIONS_SIZE_LIMIT + 2));
+    ssize_t size = read_file(path, text, SUPPRESSIONS_SIZE_LIMIT + 1);
+    if (size < 0) {
+        complain(&reader, " cannot be read (%s); nothing is suppressed", strerror(errno));
+    } else if (size > SUPPRESSIONS_SIZE_LIMIT) {
+        complain(&reader, " is over %d KiB; nothing is suppressed", SUPPRESSIONS_SIZE_LIMIT / 1024);
+    } else if (memchr(text, 0, size)) {
+        complain(&reader, " is not UTF-8 text (was it saved as UTF-16?); nothing is suppressed");
+    } else {
+        char *line = text + (strncmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0);
+        for (size_t number = 1; line < text + size; number++) {
+            char *end = line + strcspn(line, "\r\n"), *next = end + 1 + (end[0] == '\r' && end[1] == '\n');
+            *end = '\0';
+            read_line(&reader, &list, line, number);
+            line = next;
+        }
+    }
+    free(text);
+    return list;
+}
+
+void suppressions_free(struct suppression *list)
+{
+    struct suppression *each, *next;
+    LL_FOREACH_SAFE (list, each, next)
+        free(each);
+}
+
+static bool object_matches(json_t *object, void *pattern)
+{
+    static const char *const keys[] = {"name", "signature", "call", "function", "file", "module"};
+    for (size_t i = 0; i < sizeof keys / sizeof *keys; i++)
+        if (*get_text(object, keys[i]) && pattern_matches(pattern, get_text(object, keys[i])))
+            return true;
+    /* The place as a report prints it: solver.cu:88. */
+    char place[PATH_MAX];
+    snprintf(place, sizeof place, "%s:%lld", basename(get_text(object, "file")),
+             (long long)get_number(object, "line"));
+    return get(object, "line") && pattern_matches(pattern, place);
+}
+
+bool suppressions_match(const struct suppression *list, const char *kind, json_t *subject)
+{
+    for (; list; list = list->next) {
+        if (list->kind && strcmp(list->kind, kind) != 0)
+            continue;
+        /* Not the allocations that a kernel's arguments point to: their stacks are about something else. */
+        json_t *own = json_copy(subject);
+        json_object_del(own, "arguments");
+        bool matched =
+            strcmp(list->pattern, "*") == 0 || json_any_object(own, object_matches, (void *)list->pattern);
+        json_decref(own);
+        if (matched)
+            return true;
+    }
+    return false;
+}

@@ -1,0 +1,112 @@
+/* Names each kernel once, and reads from its signature which parameters are pointers. */
+#include "model/kernels.h"
+
+#include "model/pattern.h"
+
+static struct kernel_name *intern_name(struct kernels *kernels, const char *mangled)
+{
+    struct kernel_name *name;
+    HASH_FIND_STR(kernels->by_name, mangled, name);
+    if (name)
+        return name;
+    name = NEW(struct kernel_name);
+    name->mangled = checked(strdup(mangled));
+    name->signature = checked(name_demangled(mangled));
+    name->brief = checked(name_shortened(mangled));
+    name->collective = strncmp(name->brief, "nccl", 4) == 0;
+    HASH_ADD_KEYPTR(hh, kernels->by_name, name->mangled, strlen(name->mangled), name);
+    return name;
+}
+
+static int nesting(char c)
+{
+    return strchr("(<[{", c) ? 1 : strchr(")>]}", c) ? -1 : 0;
+}
+
+static bool is_pointer(const char *type, size_t length)
+{
+    static const char *const qualifiers[] = {" restrict", " const", " volatile"};
+    for (size_t i = 0; i < sizeof qualifiers / sizeof *qualifiers; i++) {
+        size_t size = strlen(qualifiers[i]);
+        if (length > size && memcmp(type + length - size, qualifiers[i], size) == 0)
+            length -= size;
+    }
+    return length && (type[length - 1] == '*' || type[length - 1] == '&' ||
+                      (type[length - 1] == ']' && memmem(type, length, "(*)", 3)));
+}
+
+/* The parameter list is the last bracketed group. An extern "C" kernel has none, and its types stay unknown.
+ */
+static void read_types(struct kernel *kernel)
+{
+    const char *signature = kernel->name->signature, *end = signature + strlen(signature), *start = end;
+    if (start == signature || end[-1] != ')')
+        return;
+    int depth = 0;
+    do
+        depth += nesting(*--start);
+    while (depth && start > signature);
+    size_t count = 0;
+    const char *type = ++start;
+    for (depth = 0; start < end && count < PARAMETER_LIMIT; start++) {
+        if (start == end - 1 || (*start == ',' && !depth)) {
+            kernel->types[count++] = is_pointer(type, start - type) ? PARAMETER_POINTER : PARAMETER_OTHER;
+            type = start + 1;
+        }
+        depth += nesting(*start);
+    }
+    if (count < kernel->event.parameter_count)
+        memset(kernel->types, PARAMETER_UNKNOWN, sizeof kernel->types);
+}
+
+struct kernel *kernels_find(const struct kernels *kernels, uint64_t id)
+{
+    struct kernel *kernel;
+    HASH_FIND_BYHASHVALUE(hh, kernels->by_id, &id, sizeof id, (unsigned)(id >> 32), kernel);
+    return kernel;
+}
+
+void kernels_add(struct kernels *kernels, const struct kernel_event *event, const char *mangled)
+{
+    if (event->parameter_count > PARAMETER_LIMIT || kernels_find(kernels, event->id))
+        return;
+    struct kernel *kernel = NEW(struct kernel);
+    kernel->event = *event;
+    kernel->name = intern_name(kernels, mangled);
+    read_types(kernel);
+    HASH_ADD_BYHASHVALUE(hh, kernels->by_id, event.id, sizeof event->id, (unsigned)(event->id >> 32), kernel);
+}
+
+void kernels_declare(struct kernels *kernels, const char *pattern)
+{
+    for (size_t i = 0; i < kernels->declared_count; i++)
+        if (strcmp(kernels->declared[i], pattern) == 0)
+            return;
+    if (kernels->declared_count < DECLARATION_LIMIT)
+        kernels->declared[kernels->declared_count++] = checked(strdup(pattern));
+}
+
+bool kernels_declared(const struct kernels *kernels, const struct kernel *kernel)
+{
+    for (size_t i = 0; kernel && i < kernels->declared_count; i++)
+        if (pattern_matches(kernels->declared[i], kernel->name->brief) ||
+            pattern_matches(kernels->declared[i], kernel->name->signature))
+            return true;
+    return false;
+}
+
+static void free_name(struct kernel_name *name)
+{
+    free(name->mangled);
+    free(name->signature);
+    free(name->brief);
+    free(name);
+}
+
+void kernels_free(struct kernels *kernels)
+{
+    RELEASE_TABLE(kernels->by_id, free);
+    RELEASE_TABLE(kernels->by_name, free_name);
+    while (kernels->declared_count)
+        free(kernels->declared[--kernels->declared_count]);
+}

@@ -1,0 +1,335 @@
+/* Keeps blocks in trees by address, so that any pointer finds its block in logarithmic time. */
+#include "model/ledger.h"
+
+#include <search.h>
+
+enum { ENDING_LIMIT = 1 << 15 };
+
+bool memory_known_by_handle(enum memory_kind kind)
+{
+    return kind == MEMORY_ARRAY || kind == MEMORY_VIRTUAL;
+}
+
+bool memory_on_device(enum memory_kind kind)
+{
+    return kind == MEMORY_DEVICE || kind == MEMORY_POOL || memory_known_by_handle(kind);
+}
+
+const char *memory_kind_name(enum memory_kind kind)
+{
+    static const char *const names[] = {"device",         "managed", "pinned",  "registered",
+                                        "stream-ordered", "array",   "virtual", "mapped"};
+    return kind <= MEMORY_MAPPING ? names[kind] : "unknown";
+}
+
+static uint64_t last_byte(const struct block *block)
+{
+    uint64_t last =
+        block->address + (memory_known_by_handle(block->kind) || !block->size ? 0 : block->size - 1);
+    return last < block->address ? UINT64_MAX : last;
+}
+
+/* Blocks that overlap are equal. */
+static int compare(const void *left, const void *right)
+{
+    const struct block *a = left, *b = right;
+    return a->address > last_byte(b) ? 1 : b->address > last_byte(a) ? -1 : 0;
+}
+
+static struct block *search(void *const *tree, uint64_t address, uint64_t size)
+{
+    struct block **found = tfind(&(struct block){.address = address, .size = size}, tree, compare);
+    return found ? *found : NULL;
+}
+
+static void **live_tree(struct ledger *ledger, enum memory_kind kind)
+{
+    return memory_known_by_handle(kind) ? &ledger->handles : &ledger->live;
+}
+
+static void **freed_tree(struct ledger *ledger, enum memory_kind kind)
+{
+    return memory_known_by_handle(kind) ? &ledger->freed_handles : &ledger->freed;
+}
+
+struct block *ledger_find(const struct ledger *ledger, uint64_t address, uint64_t size)
+{
+    struct block *block = search(&ledger->live, address, size);
+    return block ? block : search(&ledger->freed, address, size);
+}
+
+struct block *ledger_find_freed(const struct ledger *ledger, uint64_t address)
+{
+    return search(&ledger->freed, address, 1);
+}
+
+struct block *ledger_find_handle(const struct ledger *ledger, uint64_t handle)
+{
+    struct block *block = search(&ledger->handles, handle, 1);
+    return block ? block : search(&ledger->freed_handles, handle, 1);
+}
+
+struct block_notes *block_notes(struct block *block)
+{
+    return block->notes ? block->notes : (block->notes = NEW(struct block_notes));
+}
+
+enum movement { ALLOCATED, FREED, SWEPT, RESTORED };
+
+static void move(struct tally *tally, uint64_t size, enum movement movement)
+{
+    bool adds = movement == ALLOCATED || movement == RESTORED;
+    tally->live_count += adds ? 1 : -1;
+    tally->live_bytes += adds ? size : -size;
+    tally->allocations += movement == ALLOCATED;
+    tally->frees += (movement == FREED) - (movement == RESTORED);
+    tally->swept_count += movement == SWEPT;
+    tally->swept_bytes += movement == SWEPT ? size : 0;
+    tally->peak_count = tally->live_count > tally->peak_count ? tally->live_count : tally->peak_count;
+    tally->peak_bytes = tally->live_bytes > tally->peak_bytes ? tally->live_bytes : tally->peak_bytes;
+}
+
+static void account(struct ledger *ledger, const struct block *block, enum movement movement)
+{
+    if (!block->site)
+        return;
+    move(&block->site->tally, block->size, movement);
+    move(&ledger->total, block->size, movement);
+    move(&ledger->by_kind[block->kind], block->size, movement);
+    if (memory_on_device(block->kind) && block->device >= 0)
+        move(&ledger->by_device[block->device], block->size, movement);
+}
+
+static void free_block(void *node)
+{
+    struct block *block = node;
+    if (block->notes)
+        free(block->notes->label);
+    free(block->notes);
+    free(block->ending);
+    free(block);
+}
+
+static void unlink_freed(struct ledger *ledger, struct block *block)
+{
+    tdelete(block, freed_tree(ledger, block->kind), compare);
+    DL_DELETE(ledger->endings, block->ending);
+    ledger->ending_count--;
+    free(block->ending);
+    block->ending = NULL;
+}
+
+static void forget(struct ledger *ledger, struct block *block)
+{
+    unlink_freed(ledger, block);
+    free_block(block);
+}
+
+/* A virtual-memory handle's memory lasts until its last retain and mapping have gone. */
+static void end(struct ledger *ledger, struct block *block, const struct origin *origin, bool swept)
+{
+    if (block->kind == MEMORY_VIRTUAL && !swept && --block->holders)
+        return;
+    struct block *physical = block->notes ? block->notes->physical : NULL;
+    if (physical) {
+        block->notes->physical = NULL;
+        end(ledger, physical, origin, false);
+    }
+    tdelete(block, live_tree(ledger, block->kind), compare);
+    account(ledger, block, swept ? SWEPT : FREED);
+    ledger->releases++;
+    if (ledger->ending_count == ENDING_LIMIT)
+        forget(ledger, ledger->endings->block);
+    block->ending = NEW(struct ending);
+    *block->ending = (struct ending){.origin = *origin, .swept = swept, .undoable = !swept, .block = block};
+    DL_APPEND(ledger->endings, block->ending);
+    ledger->ending_count++;
+    checked(tsearch(block, freed_tree(ledger, block->kind), compare));
+}
+
+static void forget_range(struct ledger *ledger, enum memory_kind kind, uint64_t address, uint64_t size)
+{
+    for (struct block *old; (old = search(freed_tree(ledger, kind), address, size));)
+        forget(ledger, old);
+}
+
+/* A live block in the way has gone without a word: its context's end is still to come, or events were lost.
+ */
+static void insert(struct ledger *ledger, struct block *block)
+{
+    uint64_t size = last_byte(block) - block->address + 1;
+    for (struct block *old; (old = search(live_tree(ledger, block->kind), block->address, size));)
+        end(ledger, old, &block->origin, true);
+    forget_range(ledger, block->kind, block->address, size);
+    checked(tsearch(block, live_tree(ledger, block->kind), compare));
+}
+
+static struct site *site_for(struct ledger *ledger, const struct block *block)
+{
+    struct site_key key = {origin_site(&block->origin), block->kind, block->device};
+    struct site *site;
+    HASH_FIND(hh, ledger->sites, &key, sizeof key, site);
+    if (!site) {
+        site = NEW(struct site);
+        site->key = key;
+        site->origin = block->origin;
+        HASH_ADD(hh, ledger->sites, key, sizeof key, site);
+    }
+    site->last_allocation = ledger->total.allocations + 1;
+    return site;
+}
+
+const struct block *ledger_allocate(struct ledger *ledger, const struct memory_event *event,
+                                    const struct origin *origin)
+{
+    if (event->kind >= MEMORY_FOREIGN) {
+        forget_range(ledger, MEMORY_DEVICE, event->address,
+                     event->size ? event->size : UINT64_MAX - event->address);
+        return NULL;
+    }
+    struct block *physical =
+        search(&ledger->handles, event->kind == MEMORY_MAPPING ? event->second : event->address, 1);
+    if (physical && physical->kind != MEMORY_VIRTUAL)
+        physical = NULL;
+    if (physical && event->kind == MEMORY_VIRTUAL && !event->size)
+        physical->holders++;
+    if (!event->address || (!event->size && event->kind != MEMORY_ARRAY))
+        return NULL;
+    /* The driver may give a released handle's number out again while its memory is still mapped. */
+    if (physical && event->kind == MEMORY_VIRTUAL) {
+        tdelete(physical, &ledger->handles, compare);
+        physical->address = ~ledger->total.allocations;
+        checked(tsearch(physical, &ledger->handles, compare));
+    }
+
+    struct block *block = NEW(struct block);
+    *block = (struct block){.address = event->address,
+                            .size = event->size,
+                            .origin = *origin,
+                            .context = event->context,
+                            .holders = 1,
+                            .device = event->device >= 0 && event->device < DEVICE_LIMIT ? event->device
+                                                                                         : NO_DEVICE,
+                            .kind = event->kind};
+    if (event->kind != MEMORY_MAPPING) {
+        block->site = site_for(ledger, block);
+    } else if (physical) {
+        physical->holders++;
+        block->device = physical->device;
+        block_notes(block)->physical = physical;
+    }
+    insert(ledger, block);
+    account(ledger, block, ALLOCATED);
+    return block;
+}
+
+const struct block *ledger_release(struct ledger *ledger, const struct memory_event *event,
+                                   const struct origin *origin)
+{
+    struct block *block = NULL, *each;
+    if (event->kind == MEMORY_MAPPING) {
+        while ((each = search(&ledger->live, event->address, event->size)) && each->kind == MEMORY_MAPPING)
+            end(ledger, block = each, origin, false);
+        return block;
+    }
+    block = search(live_tree(ledger, event->kind), event->address, 1);
+    if (block && block->address == event->address && block->kind != MEMORY_MAPPING) {
+        end(ledger, block, origin, false);
+        return block;
+    }
+    /* If this free fails, that must not bring back what an earlier one freed. */
+    block = search(freed_tree(ledger, event->kind), event->address, 1);
+    if (block && block->ending->origin.thread == origin->thread)
+        block->ending->undoable = false;
+    return NULL;
+}
+
+void ledger_restore(struct ledger *ledger, const struct memory_event *event, const struct origin *origin)
+{
+    struct block *block = search(freed_tree(ledger, event->kind), event->address, 1);
+    if (!block || block->address != event->address || !block->ending->undoable ||
+        block->ending->origin.thread != origin->thread || block->ending->origin.stack != origin->stack)
+        return;
+    unlink_freed(ledger, block);
+    block->holders = 1;
+    insert(ledger, block);
+    account(ledger, block, RESTORED);
+}
+
+struct sweep {
+    uint32_t context;
+    struct block **blocks;
+    size_t count;
+};
+
+/* Pools and virtual memory belong to the device, and outlive a context. */
+static void collect(const void *node, VISIT visit, void *data)
+{
+    struct sweep *sweep = data;
+    struct block *block = *(struct block *const *)node;
+    if ((visit == postorder || visit == leaf) && block->context == sweep->context &&
+        block->kind != MEMORY_POOL && block->kind != MEMORY_VIRTUAL && block->kind != MEMORY_MAPPING)
+        sweep->blocks[sweep->count++] = block;
+}
+
+void ledger_end_context(struct ledger *ledger, uint32_t context, const struct origin *origin)
+{
+    struct sweep sweep = {context, checked(calloc(ledger->total.live_count + 1, sizeof *sweep.blocks)), 0};
+    twalk_r(ledger->live, collect, &sweep);
+    twalk_r(ledger->handles, collect, &sweep);
+    for (size_t i = 0; i < sweep.count; i++)
+        end(ledger, sweep.blocks[i], origin, true);
+    free(sweep.blocks);
+}
+
+static void replace_text(char **text, const char *with)
+{
+    free(*text);
+    *text = checked(strdup(with));
+}
+
+const struct block *ledger_label(struct ledger *ledger, uint64_t address, const char *label)
+{
+    struct block *block = search(&ledger->live, address, 1);
+    if (block)
+        replace_text(&block_notes(block)->label, label);
+    if (block && block->site)
+        replace_text(&block->site->label, label);
+    return block;
+}
+
+void ledger_advise(struct ledger *ledger, const struct memory_event *event)
+{
+    /* The driver numbers advice in pairs from 1: set, then unset. */
+    struct block *block = search(&ledger->live, event->address, event->size);
+    if (!block || !block->site || event->second < 1 || event->second > 6)
+        return;
+    uint32_t bit = 1U << (event->second - 1) / 2, *advice = &block_notes(block)->advice;
+    *advice = event->second % 2 ? *advice | bit : *advice & ~bit;
+    block->site->advice |= *advice;
+}
+
+void ledger_prefetch(struct ledger *ledger, uint64_t address, uint64_t size)
+{
+    struct block *block = search(&ledger->live, address, 1);
+    if (!block || !block->site)
+        return;
+    block_notes(block)->prefetches++;
+    block->notes->prefetched_bytes += size;
+    block->site->prefetches++;
+    block->site->prefetched_bytes += size;
+}
+
+static void free_site(struct site *site)
+{
+    free(site->label);
+    free(site);
+}
+
+void ledger_free(struct ledger *ledger)
+{
+    void *trees[] = {ledger->live, ledger->freed, ledger->handles, ledger->freed_handles};
+    for (size_t i = 0; i < sizeof trees / sizeof *trees; i++)
+        tdestroy(trees[i], free_block);
+    RELEASE_TABLE(ledger->sites, free_site);
+}

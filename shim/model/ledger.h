@@ -1,0 +1,117 @@
+/* Every live allocation by kind, device and call site, with peaks and the recent frees. */
+#pragma once
+
+#include "common/events.h"
+#include "model/origin.h"
+
+struct tally {
+    uint64_t allocations, frees;
+    uint64_t live_count, live_bytes, peak_count, peak_bytes;
+    uint64_t swept_count, swept_bytes; /* never freed, but released with their context */
+};
+
+struct site {
+    struct site_key {
+        uint64_t site;
+        int32_t kind, device;
+    } key;
+    struct origin origin;
+    struct tally tally;
+    uint64_t last_allocation; /* by the ledger's count */
+    uint64_t counters[COUNTER_KINDS], prefetches, prefetched_bytes;
+    uint32_t advice; /* a bit for each kind given */
+    char *label;     /* the latest */
+    UT_hash_handle hh;
+};
+
+/* What few blocks have, kept apart so that a million plain ones stay small. */
+struct block_notes {
+    char *label;
+    uint32_t advice;
+    uint64_t counters[COUNTER_KINDS], prefetches, prefetched_bytes;
+    struct block *physical; /* a mapping's */
+};
+
+struct block {
+    uint64_t address, size;
+    struct site *site; /* NULL for a mapping */
+    struct origin origin;
+    struct block_notes *notes;
+    struct ending *ending; /* NULL while it is live */
+    uint32_t context;
+    uint16_t holders; /* of a virtual-memory handle: its retains and mappings */
+    int8_t device;
+    uint8_t kind;
+};
+
+struct ending {
+    struct origin origin;
+    bool swept, undoable;
+    struct block *block;
+    struct ending *prev, *next;
+};
+
+enum { RATE_BUCKETS = 8, HOT_PAGES = 4096, THRASHING_LIMIT = 16 };
+
+/* What the unified-memory counters have shown. */
+struct pages {
+    uint64_t totals[COUNTER_KINDS], dropped;
+    uint64_t first_moved, last_moved; /* of the current spell of movement */
+    struct {
+        uint64_t second, bytes;
+    } rate[RATE_BUCKETS];
+    struct hot_page {
+        uint64_t address, allocated, to_device, to_host;
+    } hot[HOT_PAGES];
+    /* Blocks that have just passed the threshold, for diagnosis to take. */
+    struct {
+        uint64_t address, crossings;
+    } thrashing[THRASHING_LIMIT];
+    size_t thrashing_count;
+};
+
+struct ledger {
+    /* tsearch trees. Handles are not addresses, and may equal them. */
+    void *live, *freed, *handles, *freed_handles;
+    struct ending *endings; /* oldest first */
+    size_t ending_count;
+    struct site *sites;
+    struct tally total, by_kind[MEMORY_KINDS], by_device[DEVICE_LIMIT];
+    uint64_t releases; /* frees, unmappings and sweeps */
+    struct pages pages;
+    bool incomplete;
+};
+
+/* These return the block that they changed, or NULL. */
+const struct block *ledger_allocate(struct ledger *ledger, const struct memory_event *event,
+                                    const struct origin *origin);
+const struct block *ledger_release(struct ledger *ledger, const struct memory_event *event,
+                                   const struct origin *origin);
+const struct block *ledger_label(struct ledger *ledger, uint64_t address, const char *label);
+
+/* The free that this thread announced has failed. */
+void ledger_restore(struct ledger *ledger, const struct memory_event *event, const struct origin *origin);
+
+void ledger_end_context(struct ledger *ledger, uint32_t context, const struct origin *origin);
+void ledger_advise(struct ledger *ledger, const struct memory_event *event);
+void ledger_prefetch(struct ledger *ledger, uint64_t address, uint64_t size);
+void ledger_free(struct ledger *ledger);
+
+/* The live block that overlaps the range, else the recently freed one, else NULL. */
+struct block *ledger_find(const struct ledger *ledger, uint64_t address, uint64_t size);
+struct block *ledger_find_handle(const struct ledger *ledger, uint64_t handle);
+
+/* Only among the recent frees. */
+struct block *ledger_find_freed(const struct ledger *ledger, uint64_t address);
+
+struct block_notes *block_notes(struct block *block);
+
+bool memory_known_by_handle(enum memory_kind kind);
+bool memory_on_device(enum memory_kind kind);
+const char *memory_kind_name(enum memory_kind kind);
+
+/* pages.c */
+void pages_count(struct ledger *ledger, const struct counter_sample *sample, uint64_t time);
+
+/* Bytes a second over the last few seconds. */
+double pages_rate(const struct pages *pages, uint64_t now);

@@ -1,0 +1,311 @@
+/* Sends each event to the part of the model that it changes, and keeps the stacks, the names and the clock.
+ */
+#include "model/model.h"
+
+#include <ctype.h>
+
+#define STACK_BYTES_LIMIT (96U << 20)
+#define POLL_FRESH_FOR SECOND
+
+/* "cudaMemcpy_ptds_v7000" and "__cudaLaunchKernel" become what the user wrote. */
+static void set_call_name(struct model *model, uint64_t id, const char *name)
+{
+    char *plain = model->call_names[id % CALL_ID_LIMIT];
+    size_t length = 0;
+    name += strspn(name, "_");
+    for (; length < CALL_NAME_SIZE - 1 && isalnum((unsigned char)name[length]); length++)
+        plain[length] = name[length];
+    plain[length] = '\0';
+}
+
+struct model *model_new(uint64_t now)
+{
+    struct model *model = NEW(struct model);
+    model->began = model->now = now;
+    for (size_t id = 0; id < CALL_COUNT; id++)
+        set_call_name(model, id, call_rows[id].name);
+    return model;
+}
+
+static void free_stack(struct stack *stack)
+{
+    for (size_t i = 0; i < stack->count; i++) {
+        if (stack->frames[i].python) {
+            free((char *)stack->frames[i].file);
+            free((char *)stack->frames[i].function);
+        }
+    }
+    free(stack->frames);
+    free(stack);
+}
+
+void model_free(struct model *model)
+{
+    streams_free(&model->streams);
+    graphs_free(&model->graphs);
+    kernels_free(&model->kernels);
+    ledger_free(&model->ledger);
+    RELEASE_TABLE(model->stacks, free_stack);
+    free(model->numbered);
+    for (size_t i = 0; i < DEVICE_LIMIT; i++)
+        free(model->devices[i].name);
+    free(model);
+}
+
+const struct stack *model_stack(const struct model *model, uint64_t id)
+{
+    struct stack *stack;
+    HASH_FIND_BYHASHVALUE(hh, model->stacks, &id, sizeof id, (unsigned)(id >> 32), stack);
+    return stack;
+}
+
+static uint64_t hash_frame(uint64_t hash, const struct frame *frame)
+{
+    for (const char *text = frame->file ? frame->file : frame->module; text && *text; text++)
+        hash = hash_step(hash, *text);
+    for (const char *text = frame->function; text && *text; text++)
+        hash = hash_step(hash, *text);
+    return hash_step(hash, frame->line ? (uint64_t)frame->line : frame->offset);
+}
+
+void model_add_stack(struct model *model, uint64_t id, struct frame *frames, size_t count,
+                     const char *runtime_call)
+{
+    if (model_stack(model, id) || model->stack_bytes > STACK_BYTES_LIMIT) {
+        free(frames);
+        return;
+    }
+    struct stack *stack = NEW(struct stack);
+    *stack =
+        (struct stack){.id = id, .number = HASH_COUNT(model->stacks) + 1, .frames = frames, .count = count};
+    snprintf(stack->runtime_call, sizeof stack->runtime_call, "%.*s",
+             (int)strspn(runtime_call, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"),
+             runtime_call);
+    model->stack_bytes += sizeof *stack + count * sizeof *frames;
+    for (struct frame *frame = frames; frame < frames + count; frame++) {
+        if (frame->python) {
+            frame->file = checked(strdup(frame->file));
+            frame->function = checked(strdup(frame->function));
+            model->stack_bytes += strlen(frame->file) + strlen(frame->function);
+            stack->has_python = true;
+        }
+        if (frame->user) {
+            stack->user = stack->user ? stack->user : frame;
+            stack->site = hash_frame(stack->site, frame);
+        }
+    }
+    if (!(stack->number & (stack->number - 1)))
+        model->numbered =
+            checked(reallocarray(model->numbered, 2UL * stack->number, sizeof *model->numbered));
+    model->numbered[stack->number] = stack;
+    if (!stack->user)
+        stack->site = id;
+    HASH_ADD_BYHASHVALUE(hh, model->stacks, id, sizeof id, (unsigned)(id >> 32), stack);
+}
+
+struct origin model_call_origin(const struct model *model, const struct open_call *call)
+{
+    return (struct origin){model_stack(model, call->stack), call->began, call->thread, call->call};
+}
+
+const char *model_call_name(const struct model *model, const struct origin *origin)
+{
+    bool from_runtime = origin->call >= CALL_RUNTIME_BASE && origin->call < CALL_DRIVER_BASE;
+    const char *name = model->call_names[origin->call % CALL_ID_LIMIT];
+    if (origin->stack && origin->stack->runtime_call[0] && (!from_runtime || !*name))
+        return origin->stack->runtime_call;
+    return *name ? name : "unknown";
+}
+
+const struct device *model_device(const struct model *model, int index)
+{
+    return index >= 0 && index < DEVICE_LIMIT && model->devices[index].name ? &model->devices[index] : NULL;
+}
+
+void model_note_gap(struct model *model, uint64_t lost, uint64_t time)
+{
+    model->lost += lost;
+    model->ledger.incomplete = true;
+    model->changes++;
+    streams_note_unseen(&model->streams, time);
+}
+
+void model_note_stopped(struct model *model, uint64_t from, uint64_t to)
+{
+    if (model->stop_count && model->stops[model->stop_count - 1].to >= from) {
+        model->stops[model->stop_count - 1].to = to;
+        return;
+    }
+    /* The two oldest become one of the same length. */
+    if (model->stop_count == STOP_LIMIT) {
+        model->stops[1].from -= model->stops[0].to - model->stops[0].from;
+        memmove(model->stops, model->stops + 1, --model->stop_count * sizeof *model->stops);
+    }
+    model->stops[model->stop_count].from = from;
+    model->stops[model->stop_count++].to = to;
+}
+
+uint64_t model_running_time(const struct model *model, uint64_t since)
+{
+    uint64_t elapsed = model->now > since ? model->now - since : 0, stopped = 0;
+    for (size_t i = 0; i < model->stop_count; i++)
+        if (model->stops[i].to > since)
+            stopped += model->stops[i].to - (model->stops[i].from > since ? model->stops[i].from : since);
+    return elapsed > stopped ? elapsed - stopped : 0;
+}
+
+bool model_progress_known(const struct model *model)
+{
+    return model->polled && model_running_time(model, model->polled) < POLL_FRESH_FOR;
+}
+
+double model_seconds(const struct model *model, uint64_t time)
+{
+    return time > model->began ? (double)((time - model->began) / 1000) / 1e6 : 0;
+}
+
+static void add_device(struct model *model, const struct event *event)
+{
+    struct device *device = &model->devices[(unsigned)event->device.index % DEVICE_LIMIT];
+    free(device->name);
+    *device = (struct device){event->device, checked(strdup(event->tail))};
+}
+
+static const struct work *add_work(struct model *model, const struct event *event,
+                                   const struct origin *origin)
+{
+    struct work *work = work_new(event, origin);
+    if (work->event.kind == WORK_KERNEL)
+        work->kernel = kernels_find(&model->kernels, work->event.object);
+    if (!work->event.stream) {
+        graphs_capture(&model->graphs, work);
+        return NULL;
+    }
+    if (work->event.kind == WORK_GRAPH)
+        work->graph = graph_hold(graphs_find(&model->graphs, work->event.object));
+    if (work->event.kind == WORK_PREFETCH)
+        ledger_prefetch(&model->ledger, work->event.object, work->event.size);
+    return streams_add(&model->streams, work);
+}
+
+static void apply_to_work(struct model *model, const struct event *event, struct change *change)
+{
+    uint64_t time = event->header.time;
+    switch (event->header.type) {
+    case EVENT_KERNEL:
+        kernels_add(&model->kernels, &event->kernel, event->tail);
+        break;
+    case EVENT_LONG_RUNNING:
+        kernels_declare(&model->kernels, event->tail);
+        break;
+    case EVENT_WORK:
+        change->work = add_work(model, event, &change->origin);
+        break;
+    case EVENT_PROGRESS:
+        streams_progress(&model->streams, &event->progress, time);
+        break;
+    case EVENT_RECORDED:
+        streams_record(&model->streams, &event->order);
+        break;
+    case EVENT_SYNCED:
+        streams_synced(&model->streams, &event->order, time);
+        break;
+    case EVENT_STREAM_END:
+        streams_end(&model->streams, &event->order);
+        break;
+    case EVENT_CAPTURE:
+        graphs_begin(&model->graphs, event->handle.object, &change->origin);
+        break;
+    case EVENT_DERIVED:
+        graphs_derive(&model->graphs, event->handle.object, event->handle.source);
+        break;
+    case EVENT_EDITED:
+        graphs_edited(&model->graphs, event->handle.object);
+        break;
+    case EVENT_FORGOTTEN:
+        graphs_forget(&model->graphs, event->handle.object);
+        streams_forget_event(&model->streams, event->handle.object);
+        break;
+    case EVENT_FAULT:
+        streams_context(&model->streams, event->fault.context)->faulted = true;
+        break;
+    default:
+        break;
+    }
+}
+
+static void apply_to_ledger(struct ledger *ledger, const struct event *event, struct change *change)
+{
+    switch (event->header.type) {
+    case EVENT_ALLOCATION:
+        change->block = ledger_allocate(ledger, &event->memory, &change->origin);
+        break;
+    case EVENT_FREE:
+        change->block = ledger_release(ledger, &event->memory, &change->origin);
+        break;
+    case EVENT_FREE_FAILED:
+        ledger_restore(ledger, &event->memory, &change->origin);
+        break;
+    case EVENT_ADVICE:
+        ledger_advise(ledger, &event->memory);
+        break;
+    case EVENT_LABEL:
+        change->block = ledger_label(ledger, event->memory.address, event->tail);
+        break;
+    case EVENT_COUNTERS:
+        ledger->pages.dropped += event->number.value;
+        for (size_t at = 0; at + sizeof(struct counter_sample) <= event->header.tail_size;
+             at += sizeof(struct counter_sample)) {
+            struct counter_sample sample;
+            memcpy(&sample, event->tail + at, sizeof sample);
+            pages_count(ledger, &sample, event->header.time);
+        }
+        break;
+    default:
+        break;
+    }
+}
+
+struct change model_apply(struct model *model, const struct event *event)
+{
+    const struct event_header *header = &event->header;
+    struct change change = {
+        .origin = {model_stack(model, header->stack), header->time, header->thread, header->call}};
+    model->changes++;
+    switch (header->type) {
+    case EVENT_CALL_NAME:
+        set_call_name(model, event->number.value, event->tail);
+        break;
+    case EVENT_DEVICE:
+        add_device(model, event);
+        break;
+    case EVENT_DRIVER:
+        model->lazy_loading = event->driver.lazy_loading == 1;
+        break;
+    case EVENT_WATCHING:
+        model->watching[event->watching.topic % TOPIC_COUNT] = event->watching.on;
+        break;
+    case EVENT_CONTEXT_END:
+        streams_end_context(&model->streams, event->context.context);
+        if (!event->context.keeps_memory)
+            ledger_end_context(&model->ledger, event->context.context, &change.origin);
+        break;
+    case EVENT_ERROR:
+        model->errors++;
+        break;
+    case EVENT_PAUSED:
+        model->pauses += event->number.value > 0 ? 1 : -1;
+        streams_note_unseen(&model->streams, header->time);
+        break;
+    case EVENT_GAP:
+        model_note_gap(model, event->number.value, header->time);
+        break;
+    default:
+        apply_to_work(model, event, &change);
+        apply_to_ledger(&model->ledger, event, &change);
+    }
+    if (change.origin.stack && change.origin.stack->user &&
+        (change.work || change.block || header->type == EVENT_SYNCED || header->type == EVENT_ERROR))
+        model->last_call = change.origin;
+    return change;
+}

@@ -1,0 +1,87 @@
+/* What the program is doing, rebuilt from its events: threads in calls, stream queues, graphs and the ledger.
+ */
+#pragma once
+
+#include "common/calls.h"
+#include "common/record.h"
+#include "model/graphs.h"
+#include "model/kernels.h"
+#include "model/ledger.h"
+#include "model/streams.h"
+
+enum { CALL_NAME_SIZE = 64, STOP_LIMIT = 64 };
+
+struct device {
+    struct device_event limits;
+    char *name; /* NULL if there is no such device */
+};
+
+struct model {
+    uint64_t began, now, polled;
+    uint64_t changes; /* grows with every event */
+
+    struct stack *stacks, **numbered; /* the second by number, from 1 */
+    size_t stack_bytes;
+    char call_names[CALL_ID_LIMIT][CALL_NAME_SIZE];
+    struct device devices[DEVICE_LIMIT];
+    bool lazy_loading, launches_block;
+    bool watching[TOPIC_COUNT];
+
+    struct open_call calls[SLOT_COUNT];
+    size_t call_count;
+    struct origin last_call;
+
+    struct kernels kernels;
+    struct streams streams;
+    struct graphs graphs;
+    struct ledger ledger;
+
+    uint64_t lost, echoes, errors;
+    int pauses;
+
+    /* When the process was stopped, oldest first. */
+    struct {
+        uint64_t from, to;
+    } stops[STOP_LIMIT];
+    size_t stop_count;
+};
+
+struct model *model_new(uint64_t now);
+void model_free(struct model *model);
+
+/* What an event changed, for the log and for diagnosis. Valid until the next event. */
+struct change {
+    struct origin origin;
+    const struct block *block;
+    const struct work *work;
+};
+
+struct change model_apply(struct model *model, const struct event *event);
+
+/* Takes the frames, which are marked. The strings of Python frames are copied. */
+void model_add_stack(struct model *model, uint64_t id, struct frame *frames, size_t count,
+                     const char *runtime_call);
+
+const struct stack *model_stack(const struct model *model, uint64_t id);
+struct origin model_call_origin(const struct model *model, const struct open_call *call);
+
+/* The name that the user wrote: "cudaMalloc" if the call came through the runtime. Letters, digits and _
+ * only. */
+const char *model_call_name(const struct model *model, const struct origin *origin);
+
+/* NULL if it is not known. */
+const struct device *model_device(const struct model *model, int index);
+
+/* Some events will never arrive, so no finding may rest on what they could have said. */
+void model_note_gap(struct model *model, uint64_t lost, uint64_t time);
+
+void model_note_stopped(struct model *model, uint64_t from, uint64_t to);
+
+/* The time from `since` to now, less the time spent stopped. */
+uint64_t model_running_time(const struct model *model, uint64_t since);
+
+/* Whether the frontiers are fresh. */
+bool model_progress_known(const struct model *model);
+
+/* Seconds since the watch began. */
+double model_seconds(const struct model *model, uint64_t time);

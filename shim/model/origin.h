@@ -1,0 +1,58 @@
+/* Where and when the program made a call. */
+#pragma once
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <uthash.h>
+#include <utlist.h>
+
+#include "symbols/symbols.h"
+
+struct stack {
+    uint64_t id;
+    uint64_t site;   /* equal for stacks that pass through the same lines of the user's code */
+    uint32_t number; /* its id in the log */
+    struct frame *frames;
+    size_t count;
+    const struct frame *user; /* the first of the user's own, or NULL */
+    char runtime_call[64];
+    bool has_python;
+    UT_hash_handle hh;
+};
+
+struct origin {
+    const struct stack *stack; /* NULL if unknown */
+    uint64_t time;
+    uint32_t thread;
+    uint16_t call;
+};
+
+static inline uint64_t origin_site(const struct origin *origin)
+{
+    return origin->stack ? origin->stack->site : 0;
+}
+
+/* The monitor can do nothing useful without memory, and the library says so if it ends. */
+static inline void *checked(void *memory)
+{
+    if (!memory) {
+        fputs("gpushim: out of memory\n", stderr);
+        _Exit(EXIT_FAILURE);
+    }
+    return memory;
+}
+
+#define NEW(type) ((type *)checked(calloc(1, sizeof(type))))
+
+/* Empties a uthash table, and passes each item to `release`. */
+#define RELEASE_TABLE(table, release)                                                                        \
+    do {                                                                                                     \
+        __typeof__(table) item_ = (table), next_;                                                            \
+        HASH_CLEAR(hh, table);                                                                               \
+        for (; item_; item_ = next_) {                                                                       \
+            next_ = item_->hh.next;                                                                          \
+            release(item_);                                                                                  \
+        }                                                                                                    \
+    } while (0)
+
+#define EACH(item, table) for (__typeof__ (&*(table))(item) = (table); (item); (item) = (item)->hh.next)

@@ -1,0 +1,292 @@
+/* Queues work in stream order, and retires it as marks and syncs show it to have finished. */
+#include "model/streams.h"
+
+enum { RECENT_LIMIT = 3, QUEUE_LIMIT = 1 << 16, ENDED_LIMIT = 8 };
+
+struct recorded_event {
+    uint64_t handle, position;
+    uint32_t stream;
+    UT_hash_handle hh;
+};
+
+struct stream *streams_find(const struct streams *streams, uint32_t id)
+{
+    struct stream *stream;
+    HASH_FIND_BYHASHVALUE(hh, streams->by_id, &id, sizeof id, id, stream);
+    return stream;
+}
+
+struct context *streams_context(struct streams *streams, uint32_t id)
+{
+    struct context *context;
+    HASH_FIND(hh, streams->contexts, &id, sizeof id, context);
+    if (!context) {
+        context = NEW(struct context);
+        context->id = id;
+        HASH_ADD(hh, streams->contexts, id, sizeof id, context);
+    }
+    return context;
+}
+
+static struct stream *stream_for(struct streams *streams, const struct work_event *event)
+{
+    struct stream *stream = streams_find(streams, event->stream);
+    if (!stream) {
+        stream = NEW(struct stream);
+        stream->id = event->stream;
+        stream->device = event->device;
+        stream->context = streams_context(streams, event->context);
+        HASH_ADD_BYHASHVALUE(hh, streams->by_id, id, sizeof stream->id, stream->id, stream);
+    }
+    stream->kind = event->stream_kind;
+    return stream;
+}
+
+static void free_list(struct work *list)
+{
+    struct work *work, *next;
+    DL_FOREACH_SAFE (list, work, next)
+        work_free(work);
+}
+
+static void free_stream(struct stream *stream)
+{
+    free_list(stream->queue);
+    free_list(stream->recent);
+    free(stream);
+}
+
+static void remove_stream(struct streams *streams, struct stream *stream)
+{
+    HASH_DEL(streams->by_id, stream);
+    free_stream(stream);
+}
+
+static void retire(struct stream *stream, struct work *work)
+{
+    stream->last_finished = work->origin.time;
+    DL_APPEND(stream->recent, work);
+    if (++stream->recent_count > RECENT_LIMIT) {
+        struct work *oldest = stream->recent;
+        DL_DELETE(stream->recent, oldest);
+        work_free(oldest);
+        stream->recent_count--;
+    }
+}
+
+static struct work *pop(struct stream *stream)
+{
+    struct work *work = stream->queue;
+    DL_DELETE(stream->queue, work);
+    stream->queued--;
+    return work;
+}
+
+uint64_t stream_since(const struct stream *stream)
+{
+    uint64_t since = stream->advanced > stream->held ? stream->advanced : stream->held;
+    return stream->queue && stream->queue->origin.time > since ? stream->queue->origin.time : since;
+}
+
+/* Work that finishes between two polls shares the time between them. */
+static void advance(struct stream *stream, uint64_t finished, uint64_t time)
+{
+    if (finished <= stream->finished)
+        return;
+    uint64_t since = stream_since(stream),
+             share = time > since ? (time - since) / (finished - stream->finished) : 0;
+    while (stream->queue && stream->queue->event.position <= finished) {
+        struct work *work = pop(stream);
+        if (work->kernel) {
+            work->kernel->name->finished++;
+            work->kernel->name->running_time += share;
+        }
+        retire(stream, work);
+    }
+    stream->finished = finished;
+    stream->advanced = time;
+}
+
+static void number(struct streams *streams, struct work *work)
+{
+    work->order = ++streams->works;
+    if (work->event.kind == WORK_KERNEL || work->event.kind == WORK_GRAPH)
+        work->launch = ++streams->launches;
+    if (work->kernel) {
+        work->kernel->name->launches++;
+        work->collective = work->kernel->name->collective ? ++streams->collectives : 0;
+    }
+}
+
+const struct work *streams_add(struct streams *streams, struct work *work)
+{
+    struct stream *stream = stream_for(streams, &work->event);
+    uint64_t position = work->event.position;
+    number(streams, work);
+    if (work->event.kind == WORK_WAIT_EVENT)
+        streams_event_position(streams, work->event.object, &work->awaited.stream, &work->awaited.position);
+    stream->submitted = position > stream->submitted ? position : stream->submitted;
+
+    /* Two threads' events may arrive in either order, and even after the mark that covers them. */
+    if (position <= stream->finished) {
+        retire(stream, work);
+        return work;
+    }
+    if (stream->queued == QUEUE_LIMIT) {
+        struct work *oldest = pop(stream);
+        streams_note_unseen(streams, oldest->origin.time);
+        work_free(oldest);
+    }
+    struct work *before = stream->queue ? stream->queue->prev : NULL;
+    while (before && before->event.position > position)
+        before = before == stream->queue ? NULL : before->prev;
+    DL_APPEND_ELEM(stream->queue, before, work);
+    stream->queued++;
+    if ((work->event.flags & (WORK_FINISHED | WORK_RACED)) == WORK_FINISHED)
+        advance(stream, position, work->origin.time);
+    return work;
+}
+
+/* A few ended streams stay, for their last launches. */
+static void drop_ended(struct streams *streams)
+{
+    struct stream *stream, *next;
+    size_t ended = 0;
+    EACH (each, streams->by_id)
+        ended += each->ended && !each->queue;
+    HASH_ITER (hh, streams->by_id, stream, next) {
+        if (ended > ENDED_LIMIT && stream->ended && !stream->queue) {
+            remove_stream(streams, stream);
+            ended--;
+        }
+    }
+}
+
+void streams_progress(struct streams *streams, const struct progress_event *event, uint64_t time)
+{
+    struct stream *stream = streams_find(streams, event->stream);
+    if (!stream)
+        return;
+    advance(stream, event->finished, time);
+    stream->pending = event->pending;
+}
+
+static struct recorded_event *find_event(const struct streams *streams, uint64_t handle)
+{
+    struct recorded_event *recorded;
+    HASH_FIND(hh, streams->events, &handle, sizeof handle, recorded);
+    return recorded;
+}
+
+bool streams_event_position(const struct streams *streams, uint64_t handle, uint32_t *stream,
+                            uint64_t *position)
+{
+    const struct recorded_event *recorded = find_event(streams, handle);
+    if (!recorded || !recorded->stream)
+        return false;
+    *stream = recorded->stream;
+    *position = recorded->position;
+    return true;
+}
+
+void streams_record(struct streams *streams, const struct order_event *event)
+{
+    struct recorded_event *recorded = find_event(streams, event->object);
+    if (!recorded) {
+        recorded = NEW(struct recorded_event);
+        recorded->handle = event->object;
+        HASH_ADD(hh, streams->events, handle, sizeof recorded->handle, recorded);
+    }
+    recorded->stream = event->stream;
+    recorded->position = event->position;
+}
+
+void streams_forget_event(struct streams *streams, uint64_t handle)
+{
+    struct recorded_event *recorded = find_event(streams, handle);
+    if (recorded) {
+        HASH_DEL(streams->events, recorded);
+        free(recorded);
+    }
+}
+
+/* What was queued before a successful wait began has finished. */
+static void advance_to_time(struct stream *stream, uint64_t limit, uint64_t began, uint64_t time)
+{
+    uint64_t finished = 0;
+    for (const struct work *work = stream->queue;
+         work && work->origin.time <= began && work->event.position <= limit; work = work->next)
+        finished = work->event.position;
+    advance(stream, finished, time);
+}
+
+void streams_synced(struct streams *streams, const struct order_event *event, uint64_t time)
+{
+    uint32_t id = event->stream;
+    uint64_t position = event->position;
+    if (event->context) {
+        streams_context(streams, event->context)->synced = event->began;
+        EACH (stream, streams->by_id)
+            if (stream->context->id == event->context)
+                advance_to_time(stream, UINT64_MAX, event->began, time);
+        return;
+    }
+    /* Another thread may have recorded the event again meanwhile, which the time limit allows for. */
+    if (event->object)
+        streams_event_position(streams, event->object, &id, &position);
+    struct stream *stream = streams_find(streams, id);
+    if (stream)
+        advance_to_time(stream, position, event->began, time);
+}
+
+void streams_end(struct streams *streams, const struct order_event *event)
+{
+    struct stream *stream = streams_find(streams, event->stream);
+    if (!stream)
+        return;
+    stream->ended = true;
+    /* Nothing will ever be heard of the work behind its last mark. */
+    while (stream->queue && stream->queue->prev->event.position > event->position) {
+        struct work *last = stream->queue->prev;
+        DL_DELETE(stream->queue, last);
+        stream->queued--;
+        streams_note_unseen(streams, last->origin.time);
+        work_free(last);
+    }
+    drop_ended(streams);
+}
+
+void streams_end_context(struct streams *streams, uint32_t id)
+{
+    static struct context ended_context;
+    struct context *context = streams_context(streams, id);
+    EACH (stream, streams->by_id) {
+        if (stream->context != context)
+            continue;
+        while (stream->queue)
+            retire(stream, pop(stream));
+        stream->ended = true;
+        stream->context = &ended_context;
+    }
+    HASH_DEL(streams->contexts, context);
+    free(context);
+    drop_ended(streams);
+}
+
+void streams_note_unseen(struct streams *streams, uint64_t time)
+{
+    streams->unseen = time > streams->unseen ? time : streams->unseen;
+}
+
+bool stream_known_busy(const struct stream *stream)
+{
+    return stream->queue && stream->pending > stream->finished &&
+           stream->queue->event.position <= stream->pending && !stream->context->faulted;
+}
+
+void streams_free(struct streams *streams)
+{
+    RELEASE_TABLE(streams->by_id, free_stream);
+    RELEASE_TABLE(streams->contexts, free);
+    RELEASE_TABLE(streams->events, free);
+}

@@ -1,0 +1,62 @@
+/* Each stream's queue of unfinished work, and its frontier. */
+#pragma once
+
+#include "model/work.h"
+
+struct context {
+    uint32_t id;
+    bool faulted, fault_reported;
+    uint64_t synced; /* when the last successful wait for all of it began */
+    UT_hash_handle hh;
+};
+
+struct stream {
+    uint32_t id;
+    int device;
+    enum stream_kind kind;
+    struct context *context;
+    bool ended;
+
+    struct work *queue, *recent; /* oldest first */
+    size_t queued, recent_count;
+    uint64_t submitted, finished;
+    uint64_t pending;  /* what the oldest unfinished mark follows; above `finished` only if there is one */
+    uint64_t advanced; /* when the frontier last moved */
+    uint64_t last_finished; /* when the newest finished work was queued */
+    uint64_t held;          /* when it was last seen to wait for another stream */
+    UT_hash_handle hh;
+};
+
+struct streams {
+    struct stream *by_id;
+    struct context *contexts;
+    struct recorded_event *events;
+    uint64_t works, launches, collectives;
+    uint64_t unseen; /* until this time there may have been work that was not recorded */
+};
+
+/* Takes the work, and returns it. */
+const struct work *streams_add(struct streams *streams, struct work *work);
+
+void streams_progress(struct streams *streams, const struct progress_event *event, uint64_t time);
+void streams_record(struct streams *streams, const struct order_event *event);
+void streams_forget_event(struct streams *streams, uint64_t handle);
+void streams_synced(struct streams *streams, const struct order_event *event, uint64_t time);
+void streams_end(struct streams *streams, const struct order_event *event);
+void streams_end_context(struct streams *streams, uint32_t context);
+void streams_note_unseen(struct streams *streams, uint64_t time);
+void streams_free(struct streams *streams);
+
+struct stream *streams_find(const struct streams *streams, uint32_t id);
+struct context *streams_context(struct streams *streams, uint32_t id);
+
+/* False if the event's record was not seen. */
+bool streams_event_position(const struct streams *streams, uint64_t handle, uint32_t *stream,
+                            uint64_t *position);
+
+/* Whether a mark shows that its oldest work is unfinished. Work with no mark behind it is unknown, never
+ * stuck. */
+bool stream_known_busy(const struct stream *stream);
+
+/* When its oldest work could first have started. */
+uint64_t stream_since(const struct stream *stream);

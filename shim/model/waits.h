@@ -1,0 +1,18 @@
+/* Who waits for whom: from a stream or a blocked call to the work at the root. */
+#pragma once
+
+#include "model/streams.h"
+
+#include "common/record.h"
+
+/* The last of the works, from the oldest on, that the stream may be at. The queue must not be empty. */
+const struct work *waits_last_suspect(const struct stream *stream);
+
+/* The stream whose unfinished work holds this one up, or NULL. */
+struct stream *waits_blocker(const struct streams *streams, const struct stream *stream);
+
+/* Follows blockers to the end. Streams that wait for each other in a circle are each their own root. */
+struct stream *waits_root(const struct streams *streams, struct stream *stream);
+
+/* Whether the call's row says that it may be waiting for the stream's unfinished work. */
+bool waits_call_on(const struct streams *streams, const struct open_call *call, const struct stream *stream);

@@ -1,0 +1,29 @@
+/* One piece of work on a stream: a launch, a copy, a wait. */
+#pragma once
+
+#include "model/kernels.h"
+
+struct work {
+    struct work_event event;
+    struct origin origin;
+    struct kernel *kernel;
+    struct graph *graph; /* held */
+    uint64_t order;      /* among all work */
+    uint64_t launch;     /* among launches, from 1; otherwise 0 */
+    uint64_t collective; /* among NCCL's launches, likewise */
+    struct {
+        uint32_t stream;
+        uint64_t position;
+    } awaited; /* where the event that it waits for was recorded */
+    struct work *prev, *next;
+    size_t argument_size;
+    unsigned char arguments[];
+};
+
+struct work *work_new(const struct event *event, const struct origin *origin);
+void work_free(struct work *work);
+
+/* Whether it runs on the device, as opposed to waiting or running on the host. */
+bool work_can_fault(const struct work *work);
+
+const char *work_kind_name(enum work_kind kind);

@@ -1,0 +1,88 @@
+/* Never follows a planted link, and never touches another run's log. */
+#include "output/log_files.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum { ATTEMPT_LIMIT = 10000, BUFFER_SIZE = 256 * 1024 };
+
+/* A link on the way is followed only if it is the user's own, root's, or that of the folder's owner. */
+static int enter(int parent, const char *name, const char **problem)
+{
+    struct stat entry, folder;
+    mkdirat(parent, name, 0777);
+    int made = errno, flags = O_PATH | O_DIRECTORY | O_CLOEXEC | O_NOFOLLOW;
+    if (fstatat(parent, name, &entry, AT_SYMLINK_NOFOLLOW) != 0) {
+        *problem = strerror(errno == ENOENT ? made : errno);
+        return -1;
+    }
+    if (S_ISLNK(entry.st_mode)) {
+        if (entry.st_uid != geteuid() && entry.st_uid != 0 &&
+            (fstat(parent, &folder) != 0 || folder.st_uid != entry.st_uid)) {
+            *problem = "its path has a link that another user made";
+            return -1;
+        }
+        flags &= ~O_NOFOLLOW;
+    }
+    int fd = openat(parent, name, flags);
+    *problem = fd < 0 ? strerror(errno) : NULL;
+    return fd;
+}
+
+static int open_folder(const char *path, const char **problem)
+{
+    char copy[PATH_MAX], *rest = NULL;
+    snprintf(copy, sizeof copy, "%s", path);
+    int fd = open(*path == '/' ? "/" : ".", O_PATH | O_DIRECTORY | O_CLOEXEC);
+    *problem = fd < 0 ? strerror(errno) : NULL;
+    for (char *name = strtok_r(copy, "/", &rest); name && fd >= 0; name = strtok_r(NULL, "/", &rest)) {
+        int next = enter(fd, name, problem);
+        close(fd);
+        fd = next;
+    }
+    return fd;
+}
+
+static int create(int folder_fd, const char *folder, const char *stem, const char *suffix,
+                  struct log_file *file)
+{
+    snprintf(file->path, sizeof file->path, "%s/%s.%s", folder, stem, suffix);
+    int fd = openat(folder_fd, strrchr(file->path, '/') + 1, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    file->stream = fd < 0 ? NULL : fdopen(fd, "w");
+    return file->stream ? 0 : errno;
+}
+
+const char *log_files_create(const char *folder, const char *host, long pid, struct log_file *json,
+                             struct log_file *text)
+{
+    static char buffers[2][BUFFER_SIZE];
+    const char *problem;
+    int fd = open_folder(folder, &problem), error = EEXIST;
+    if (fd < 0)
+        return problem;
+    for (int attempt = 1; attempt <= ATTEMPT_LIMIT && error == EEXIST; attempt++) {
+        char stem[NAME_MAX - 8];
+        int length = snprintf(stem, sizeof stem, "gpushim.%.64s.%ld", host, pid);
+        if (attempt > 1)
+            snprintf(stem + length, sizeof stem - length, ".%d", attempt);
+        for (char *slash = stem; (slash = strchr(slash, '/'));)
+            *slash = '_';
+        if ((error = create(fd, folder, stem, "jsonl", json)) ||
+            !(error = create(fd, folder, stem, "log", text)))
+            continue;
+        fclose(json->stream);
+        json->stream = NULL;
+        unlinkat(fd, strrchr(json->path, '/') + 1, 0);
+    }
+    close(fd);
+    if (error)
+        return strerror(error);
+    flock(fileno(json->stream), LOCK_EX | LOCK_NB);
+    setvbuf(json->stream, buffers[0], _IOFBF, BUFFER_SIZE);
+    setvbuf(text->stream, buffers[1], _IOFBF, BUFFER_SIZE);
+    return NULL;
+}

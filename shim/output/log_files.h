@@ -1,0 +1,16 @@
+/* Creates a run's two log files. */
+#pragma once
+
+#include <limits.h>
+#include <stdbool.h>
+#include <stdio.h>
+
+struct log_file {
+    FILE *stream; /* NULL if it could not be made, or can no longer be written */
+    char path[PATH_MAX + NAME_MAX + 2];
+};
+
+/* Makes FOLDER/gpushim.HOST.PID.jsonl and .log for the owner alone, with a number before the suffix if either
+ * name is taken. The first stays locked while it is being written. Returns NULL, or what went wrong. */
+const char *log_files_create(const char *folder, const char *host, long pid, struct log_file *json,
+                             struct log_file *text);

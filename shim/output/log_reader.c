@@ -1,0 +1,267 @@
+/* Parses only the lines that a report needs: most of a log is allocations and states that a later one
+ * replaces. */
+#include "output/log_reader.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+
+#include "diagnose/diagnosis.h"
+#include "output/log.h"
+#include "output/words.h"
+
+enum { TIMELINE_LIMIT = 2000, STACK_ID_LIMIT = 1 << 21, RECENT_STATES = 2 };
+
+struct reader {
+    FILE *file;
+    char *line;
+    size_t size, kept;
+    off_t at; /* of the current line */
+    json_t *log;
+    const char *problem;
+    int64_t damaged;
+    /* Where they are, newest first. The newest may have been torn as it was replaced. */
+    off_t states[RECENT_STATES], memories[RECENT_STATES], *stacks;
+    size_t stack_count, stride, memory_count;
+};
+
+/* A last line with no newline was cut off, and does not count. */
+static bool next_line(struct reader *reader)
+{
+    reader->at += (off_t)reader->size;
+    if (!fgets_unlocked(reader->line, LOG_LINE_LIMIT + 1, reader->file))
+        return false;
+    size_t length = strlen(reader->line);
+    if (length && reader->line[length - 1] == '\n') {
+        reader->size = length;
+        return true;
+    }
+    reader->size = ftello(reader->file) - reader->at;
+    if (reader->size >= LOG_LINE_LIMIT)
+        reader->problem = words("has a line over %d MiB, which no gpushim log has", LOG_LINE_LIMIT >> 20);
+    return !reader->problem;
+}
+
+static json_t *parse(struct reader *reader)
+{
+    size_t skip = strncmp(reader->line, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
+    json_t *line = json_loadb(reader->line + skip, reader->size - skip, 0, NULL);
+    if (json_is_object(line))
+        return line;
+    json_decref(line);
+    return NULL;
+}
+
+static json_t *parse_at(struct reader *reader, off_t at)
+{
+    reader->at = at;
+    reader->size = 0;
+    return at > 0 && fseeko(reader->file, at, SEEK_SET) == 0 && next_line(reader) ? parse(reader) : NULL;
+}
+
+static bool is_blank(const struct reader *reader)
+{
+    return strspn(reader->line, " \t\r\n") == reader->size;
+}
+
+static bool has_type(const struct reader *reader, const char *quoted_type)
+{
+    return strncmp(reader->line, "{\"type\":", 8) == 0 &&
+           strncmp(reader->line + 8, quoted_type, strlen(quoted_type)) == 0;
+}
+
+static void note_stack(struct reader *reader, int64_t id)
+{
+    if (id <= 0 || id >= STACK_ID_LIMIT)
+        return;
+    if ((size_t)id >= reader->stack_count) {
+        reader->stacks = checked(reallocarray(reader->stacks, 2 * id, sizeof *reader->stacks));
+        memset(reader->stacks + reader->stack_count, 0,
+               (2 * id - reader->stack_count) * sizeof *reader->stacks);
+        reader->stack_count = 2 * id;
+    }
+    reader->stacks[id] = reader->at;
+}
+
+static void add_point(json_t *timeline, const json_t *line)
+{
+    json_t *point = json_pack("{sf}", "t", get_real(line, "t"));
+    for (int kind = 0; kind < MEMORY_KINDS; kind++)
+        put(point, memory_kind_name(kind),
+            get(get(get(line, "memory"), "kinds"), memory_kind_name(kind))
+                ? json_integer(get_number(get(get(get(line, "memory"), "kinds"), memory_kind_name(kind)),
+                                          "live_bytes"))
+                : NULL);
+    json_array_append_new(timeline, point);
+}
+
+static void note_state(struct reader *reader, bool has_memory)
+{
+    json_t *timeline = get(reader->log, "timeline");
+    reader->states[1] = reader->states[0];
+    reader->states[0] = reader->at;
+    if (!has_memory)
+        return;
+    reader->memories[1] = reader->memories[0];
+    reader->memories[0] = reader->at;
+    json_t *line = timeline && reader->memory_count++ % reader->stride == 0 ? parse(reader) : NULL;
+    if (line)
+        add_point(timeline, line);
+    json_decref(line);
+    if (json_array_size(timeline) < TIMELINE_LIMIT)
+        return;
+    for (size_t i = 1; i < json_array_size(timeline); i++)
+        json_array_remove(timeline, i);
+    reader->stride *= 2;
+}
+
+static void keep(struct reader *reader, json_t *line)
+{
+    static const char *const lists[][2] = {
+        {"watching", "watching"}, {"warning", "warnings"}, {"finding", "findings"}};
+    const char *type = get_text(line, "type");
+    if (get_is(line, "type", "state"))
+        note_state(reader, get(line, "memory"));
+    else if (get_is(line, "type", "stack"))
+        note_stack(reader, get_number(line, "id"));
+    else if (get_is(line, "type", "driver") || get_is(line, "type", "summary") || get_is(line, "type", "end"))
+        json_object_set(reader->log, type, line);
+    for (size_t i = 0; i < sizeof lists / sizeof *lists; i++) {
+        if (strcmp(type, lists[i][0]) != 0)
+            continue;
+        json_array_append(get(reader->log, lists[i][1]), line);
+        if ((reader->kept += reader->size) > LOG_KEPT_LIMIT)
+            reader->problem =
+                words("has over %d MiB of findings, more than a report can hold; read it with a JSON tool",
+                      LOG_KEPT_LIMIT >> 20);
+    }
+}
+
+static void take_line(struct reader *reader)
+{
+    const char *id;
+    if (has_type(reader, "\"allocation\"") || has_type(reader, "\"free\"") || has_type(reader, "\"work\"") ||
+        is_blank(reader))
+        return;
+    if (has_type(reader, "\"state\"")) {
+        note_state(reader, strstr(reader->line, "\"memory\":{"));
+    } else if (has_type(reader, "\"stack\"") && (id = strstr(reader->line, "\"id\":"))) {
+        note_stack(reader, strtoll(id + 5, NULL, 10));
+    } else {
+        json_t *line = parse(reader);
+        if (line)
+            keep(reader, line);
+        reader->damaged += !line && !feof(reader->file);
+        json_decref(line);
+    }
+}
+
+static bool take_start(struct reader *reader)
+{
+    bool any;
+    while ((any = next_line(reader)) && is_blank(reader))
+        continue;
+    json_t *start = any ? parse(reader) : NULL;
+    int64_t format = get_number(start, "format");
+    if (!any && !reader->problem)
+        reader->problem = ferror(reader->file) ? strerror(errno) : "is empty, so not a gpushim log";
+    else if (any && strncmp(reader->line, "gpushim ", 8) == 0)
+        reader->problem = "is the log for people; give the .jsonl file beside it";
+    else if (!get_is(start, "type", "start") || format < 1)
+        reader->problem = "is not a gpushim log";
+    else if (format > LOG_FORMAT)
+        reader->problem = words("has log format %lld, and this gpushim reads up to %d; use a newer one",
+                                (long long)format, LOG_FORMAT);
+    put_number(reader->log, "format", format);
+    put(reader->log, "start", start);
+    return !reader->problem;
+}
+
+static json_t *newest(struct reader *reader, const off_t places[RECENT_STATES])
+{
+    json_t *line = parse_at(reader, places[0]);
+    return line ? line : parse_at(reader, places[1]);
+}
+
+static bool attach_stack(json_t *object, void *data)
+{
+    struct reader *reader = data;
+    uint64_t id = get_number(object, "stack_id");
+    json_t *line = id < reader->stack_count && reader->kept < LOG_KEPT_LIMIT
+                       ? parse_at(reader, reader->stacks[id])
+                       : NULL;
+    if (!line)
+        return false;
+    reader->kept += reader->size;
+    put(object, "stack", json_incref(get(line, "frames")));
+    json_decref(line);
+    return false;
+}
+
+static void conclude(struct reader *reader, bool running)
+{
+    json_t *log = reader->log, *state = newest(reader, reader->states),
+           *with_memory = newest(reader, reader->memories);
+    if (state && !get(state, "memory"))
+        put(state, "memory", json_incref(get(with_memory, "memory")));
+    if (with_memory && get(log, "timeline") && (reader->memory_count - 1) % reader->stride)
+        add_point(get(log, "timeline"), with_memory);
+    json_decref(with_memory);
+    put(log, "state", state);
+    put(log, "running", json_boolean(running && !get(log, "end")));
+    put_number(log, "damaged_lines", reader->damaged);
+    if (state && !get(log, "summary"))
+        put(log, "summary",
+            json_pack("{ss sf sO* sO*}", "type", "summary", "t", get_real(state, "t"), "counts",
+                      get(state, "counts"), "memory", get(state, "memory")));
+    if (running || get(log, "end"))
+        return;
+    json_t *copy = json_deep_copy(state), *finding = abrupt_exit_from_state(copy, get_real(state, "t"));
+    json_any_object(finding, attach_stack, reader);
+    put_flag(finding, "log_cut_off", true);
+    put(finding, "summary", text_summary(finding));
+    json_array_append_new(get(log, "findings"), finding);
+    json_decref(copy);
+}
+
+static FILE *open_log(const char *path, bool *running, const char **problem)
+{
+    struct stat status;
+    int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC | O_NOCTTY);
+    if (fd < 0 || fstat(fd, &status) != 0)
+        *problem = strerror(errno);
+    else if (!S_ISREG(status.st_mode))
+        *problem = "is not a regular file, so not a gpushim log";
+    if (*problem) {
+        if (fd >= 0)
+            close(fd);
+        return NULL;
+    }
+    *running = flock(fd, LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+    return checked(fdopen(fd, "r"));
+}
+
+json_t *log_read(const char *path, bool timeline, const char **problem)
+{
+    bool running;
+    *problem = NULL;
+    struct reader reader = {.file = open_log(path, &running, problem), .stride = 1};
+    if (!reader.file)
+        return NULL;
+    reader.line = checked(malloc(LOG_LINE_LIMIT + 1));
+    reader.log = json_pack("{si so s[] s[] s[]}", "format", 0, "path", json_text(path), "watching",
+                           "warnings", "findings");
+    put(reader.log, "timeline", timeline ? json_array() : NULL);
+    if (take_start(&reader))
+        while (!reader.problem && next_line(&reader))
+            take_line(&reader);
+    if (!(*problem = reader.problem))
+        conclude(&reader, running);
+    fclose(reader.file);
+    free(reader.line);
+    free(reader.stacks);
+    if (*problem)
+        json_decref(reader.log);
+    return *problem ? NULL : reader.log;
+}

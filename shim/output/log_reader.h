@@ -1,0 +1,14 @@
+/* Reads a JSON Lines log back, whole or cut off, in bounded memory. */
+#pragma once
+
+#include "diagnose/json.h"
+
+enum { LOG_LINE_LIMIT = 8 << 20, LOG_KEPT_LIMIT = 32 << 20 };
+
+/* Gives {format, path, start, driver, watching, warnings, findings, state, summary, end, running,
+ * damaged_lines}, as `gpushim report --json` prints it. A log with no end line, that no monitor is writing,
+ * gains an abrupt-exit finding and a summary from its last state. With `timeline` it also has [{t, KIND: live
+ * bytes...}], thinned to 2,000 points.
+ *
+ * On failure gives NULL, and a `problem` that reads well after "PATH: ". */
+json_t *log_read(const char *path, bool timeline, const char **problem);

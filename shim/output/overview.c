@@ -1,0 +1,183 @@
+/* The text around the findings: how a log opens, a state, and the closing summary. */
+#include "output/text.h"
+
+#include <string.h>
+#include <time.h>
+
+#include "output/page.h"
+
+/* Quoted as a shell would need it. */
+static void print_argument(FILE *out, const char *text)
+{
+    if (*text &&
+        !text[strspn(text, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+=/.,:@%")]) {
+        fprintf(out, " %s", text);
+        return;
+    }
+    fputs(" '", out);
+    for (; *text; text++)
+        fprintf(out, *text == '\'' ? "'\\''" : "%c", *text);
+    fputc('\'', out);
+}
+
+static void print_start(FILE *out, const json_t *start)
+{
+    char date[32] = "an unknown time";
+    double seconds = get_real(start, "time");
+    time_t when = seconds > 0 && seconds < 1e11 ? (time_t)seconds : 0;
+    struct tm parts;
+    if (gmtime_r(&when, &parts))
+        strftime(date, sizeof date, "%F %T UTC", &parts);
+    fprintf(out, "gpushim %s watched process %lld on %s from %s\nCommand:", get_text(start, "version"),
+            (long long)get_number(start, "pid"), get_text(start, "host"), date);
+    EACH_ITEM (argument, get(start, "command"))
+        print_argument(out, json_is_string(argument) ? json_string_value(argument) : "");
+    fputc('\n', out);
+    if (get(start, "rank"))
+        fprintf(out, "Rank: %lld%s%s\n", (long long)get_number(start, "rank"),
+                get(start, "world_size") ? words(" of %lld", (long long)get_number(start, "world_size")) : "",
+                get(start, "job") ? words(", job %s", get_text(start, "job")) : "");
+    fprintf(out, "Debugger: %s\n", get(start, "debugger") ? get_text(start, "debugger") : "none");
+    const char *name;
+    json_t *value;
+    json_object_foreach (get(start, "environment"), name, value)
+        fprintf(out, "Environment: %s=%s\n", name, json_is_string(value) ? json_string_value(value) : "");
+}
+
+static const char *yes_no(const json_t *device, const char *key)
+{
+    return get_flag(device, key) ? "yes" : "no";
+}
+
+static void print_driver(FILE *out, const json_t *driver)
+{
+    fprintf(out, "Driver: %sfor CUDA %s, module loading %s\n",
+            get(driver, "release") ? words("%s, ", get_text(driver, "release")) : "",
+            get_text(driver, "cuda"), get_text(driver, "module_loading"));
+    EACH_ITEM (device, get(driver, "devices"))
+        fprintf(out,
+                "GPU %lld: %s, %s, compute capability %s; managed memory %s, concurrent access %s, pageable "
+                "access %s\n",
+                (long long)get_number(device, "device"), get_text(device, "name"),
+                bytes_text(get_number(device, "bytes")), get_text(device, "capability"),
+                yes_no(device, "managed_memory"), yes_no(device, "concurrent_managed_access"),
+                yes_no(device, "pageable_memory_access"));
+}
+
+static void say_memory(struct page *page, const json_t *memory)
+{
+    const char *kind;
+    json_t *tally;
+    json_object_foreach (get(memory, "kinds"), kind, tally)
+        say(page, "%s memory: %s, %s, peak %s, %s not freed in %s", kind,
+            plural(get_number(tally, "allocations"), "allocation"),
+            plural(get_number(tally, "frees"), "free"), bytes_text(get_number(tally, "peak_bytes")),
+            bytes_text(get_number(tally, "unfreed_bytes")),
+            plural(get_number(tally, "unfreed_blocks"), "block"));
+    say_counters(page, "", get(memory, "counters"));
+    if (get(memory, "counter_records_dropped"))
+        say(page, "CUPTI dropped %s.",
+            plural(get_number(memory, "counter_records_dropped"), "counter record"));
+    say_sites(page, "Allocation sites, by memory not freed:", get(memory, "sites"));
+    if (get_flag(memory, "incomplete"))
+        say(page, "Events were lost, so these figures are incomplete.");
+}
+
+static void say_counts(struct page *page, const json_t *counts)
+{
+    say(page, "%s, %s%s%s", plural(get_number(counts, "launches"), "launch"),
+        plural(get_number(counts, "errors"), "error"),
+        get_number(counts, "echoes")
+            ? words(", and the sticky error %s more", plural(get_number(counts, "echoes"), "time"))
+            : "",
+        get_number(counts, "lost_events")
+            ? words("; %s lost", plural(get_number(counts, "lost_events"), "event"))
+            : "");
+}
+
+static void say_stream(struct page *page, const json_t *stream, double now)
+{
+    const json_t *frontier = get(stream, "frontier"), *last = get(stream, "last");
+    say(page, "Stream %lld (%s)%s: %s, %s of %s finished%s", (long long)get_number(stream, "stream"),
+        get_text(stream, "kind"), device_text(stream), get_text(stream, "status"),
+        count_text(get_number(stream, "finished")), count_text(get_number(stream, "submitted")),
+        get(stream, "waits_for")
+            ? words(", waiting for stream %lld", (long long)get_number(stream, "waits_for"))
+            : "");
+    if (frontier)
+        say(page, "  at %s for %s, %s at %s", work_name(frontier),
+            seconds_text(now - get_real(stream, "since")), work_verb(frontier), site_text(frontier));
+    else if ((last = json_array_get(last, json_array_size(last) - 1)))
+        say(page, "  last %s, %s at %s", work_name(last), work_verb(last), site_text(last));
+}
+
+void text_state(FILE *out, const json_t *state, double now, const struct text_style *style)
+{
+    struct page page = {.body = out, .full = style->full};
+    json_t *safe = printable(state);
+    EACH_ITEM (call, get(safe, "calls"))
+        say(&page, "Thread %lld: in %s for %s, called at %s", (long long)get_number(call, "thread"),
+            call_title(call), seconds_text(now - get_real(call, "t")), site_text(call));
+    if (!json_array_size(get(safe, "calls")))
+        say(&page, "No thread is in a CUDA call.%s",
+            get(safe, "last_call")
+                ? words(" The last was %s at %s.", get_text(get(safe, "last_call"), "call"),
+                        site_text(get(safe, "last_call")))
+                : "");
+    EACH_ITEM (stream, get(safe, "streams"))
+        say_stream(&page, stream, now);
+    if (get_flag(safe, "paused"))
+        say(&page, "Recording is paused.");
+    say_counts(&page, get(safe, "counts"));
+    say_memory(&page, get(safe, "memory"));
+    json_decref(safe);
+}
+
+static void print_summary(struct page *page, const json_t *summary)
+{
+    fputs("\nSummary\n", page->body);
+    say_counts(page, get(summary, "counts"));
+    say_memory(page, get(summary, "memory"));
+    EACH_ITEM (repeat, get(summary, "repeats"))
+        say(page, "%s happened %s: %s at %s", get_text(repeat, "kind"),
+            plural(get_number(repeat, "count"), "time"), get_text(repeat, "call"), site_text(repeat));
+    if (get_number(summary, "suppressed"))
+        say(page, "%s suppressed", plural(get_number(summary, "suppressed"), "finding"));
+}
+
+static void print_end(FILE *out, const json_t *end)
+{
+    const char *how =
+        get_is(end, "how", "exit")   ? words("exited with status %lld", (long long)get_number(end, "status"))
+        : get_is(end, "how", "exec") ? "replaced itself by exec"
+        : get_is(end, "how", "on-hang") ? "was ended by GPUSHIM_ON_HANG"
+        : get(end, "signal") ? words("was killed by signal %lld", (long long)get_number(end, "signal"))
+                             : "ended without calling exit";
+    fprintf(out, "The program %s after %s.\n", how, seconds_text(get_real(end, "t")));
+}
+
+void text_line(FILE *out, const json_t *line, const struct text_style *style)
+{
+    struct page page = {.body = out, .full = style->full};
+    json_t *safe = printable(line);
+    if (get_is(safe, "type", "start")) {
+        print_start(out, safe);
+    } else if (get_is(safe, "type", "driver")) {
+        print_driver(out, safe);
+    } else if (get_is(safe, "type", "watching")) {
+        fprintf(out, "%s: %s%s\n", get_flag(safe, "on") ? "Watching" : "Not watching",
+                get_text(safe, "topic"),
+                *get_text(safe, "detail") ? words(" (%s)", get_text(safe, "detail")) : "");
+    } else if (get_is(safe, "type", "warning")) {
+        fprintf(out, "gpushim[%lld]: warning: %s\n", (long long)style->pid, get_text(safe, "message"));
+    } else if (get_is(safe, "type", "status")) {
+        fprintf(out, "gpushim[%lld]: status, asked for at %s\n", (long long)style->pid,
+                site_text(get(safe, "asked")));
+        text_state(out, line, get_real(safe, "t"), style);
+    } else if (get_is(safe, "type", "summary")) {
+        print_summary(&page, safe);
+    } else if (get_is(safe, "type", "end")) {
+        print_end(out, safe);
+    }
+    json_decref(safe);
+}

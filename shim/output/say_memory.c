@@ -1,0 +1,152 @@
+/* The words for findings about memory. */
+#include "output/page.h"
+
+static void say_caller(struct page *page, const json_t *finding)
+{
+    say(page, "Called from");
+    say_stack(page, get(finding, "subject"));
+}
+
+static void say_usage(struct page *page, const json_t *finding)
+{
+    const json_t *usage = get(finding, "usage");
+    if (!usage)
+        return;
+    say(page, "The GPU has %s free of %s. These allocations explain %s of its use.",
+        bytes_text(get_number(usage, "free_bytes")), bytes_text(get_number(usage, "total_bytes")),
+        bytes_text(get_number(usage, "ledger_bytes")));
+    say(page, "Not explained: %s (contexts, code, pool reserves%s and other processes).",
+        bytes_text(get_number(usage, "unexplained_bytes")),
+        get_number(usage, "managed_bytes")
+            ? words(", some of %s of managed memory", bytes_text(get_number(usage, "managed_bytes")))
+            : "");
+}
+
+void say_allocation_failed(struct page *page, const json_t *finding)
+{
+    const json_t *call = get(finding, "subject"), *first = json_array_get(get(finding, "sites"), 0);
+    bool negative = get_is(finding, "cause", "negative-size");
+    const char *why =
+        negative ? "the size is negative"
+        : get_is(finding, "cause", "larger-than-device")
+            ? words("the largest GPU has %s", bytes_text(get_number(finding, "largest_device_bytes")))
+            : words("out of memory%s", device_text(call));
+    SET(page->headline, "%s failed: %s (%s)", call_title(call), why, get_text(get(finding, "error"), "name"));
+    SET(page->sentence, "%s failed: %s, called at %s", call_title(call), why, site_text(call));
+    say_caller(page, finding);
+    if (negative) {
+        say(page, "As a signed number the size is %s. It was probably computed in an int, which overflowed.",
+            count_text(get_number(call, "size")));
+        SET(page->next, "compute the size in size_t, from the first multiplication on.");
+        return;
+    }
+    if (get(finding, "seconds_before_end"))
+        say(page, "No retry succeeded, and the program ended badly %s later.",
+            seconds_text(get_real(finding, "seconds_before_end")));
+    say_gap(page);
+    say_sites(page, "The memory was held by:", get(finding, "sites"));
+    say_usage(page, finding);
+    if (get_flag(finding, "incomplete"))
+        say(page, "Events were lost, so these figures are incomplete.");
+    if (get_flag(finding, "caching_allocator"))
+        say(page, "These are blocks of PyTorch's caching allocator. Each site made the cache grow; other "
+                  "tensors may use the block now.");
+    if (get_flag(first, "growing"))
+        SET(page->next, "%s keeps allocating more than it frees.", site_text(first));
+}
+
+void say_invalid_free(struct page *page, const json_t *finding)
+{
+    const json_t *call = get(finding, "subject"), *block = get(finding, "allocation"),
+                 *freed = get(block, "freed");
+    int64_t offset = get_number(finding, "offset");
+    const char *what = "a pointer that is in no live or recently freed allocation";
+    if (get_is(finding, "cause", "double-free"))
+        what = "memory that was already freed";
+    else if (get_is(finding, "cause", "after-reset"))
+        what = words("memory that %s had already released", get_text(freed, "call"));
+    else if (get_is(finding, "cause", "inside-block"))
+        what = words("a pointer %s into a block", plural(offset, "byte"));
+    else if (get_is(finding, "cause", "wrong-kind"))
+        what = words("%s memory, which takes another kind of free", get_text(block, "memory"));
+    SET(page->headline, "%s was given %s (%s)", get_text(call, "call"), what,
+        get_text(get(finding, "error"), "name"));
+    SET(page->sentence, "%s of %s, called at %s", get_text(call, "call"), what, site_text(call));
+    say(page, "Called with %s from", get_text(call, "address"));
+    say_stack(page, call);
+    if (freed) {
+        say(page, "%s by %s from",
+            get_flag(freed, "with_context") ? "Released with its context" : "Freed before",
+            get_text(freed, "call"));
+        say_stack(page, freed);
+    }
+    if (block) {
+        say(page, "The pointer is at offset %s of %s at %s, allocated by %s from", count_text(offset),
+            block_title(block), get_text(block, "address"), get_text(block, "call"));
+        say_stack(page, block);
+    }
+    if (get_is(finding, "cause", "wrong-kind"))
+        SET(page->next, "%s",
+            get_is(block, "memory", "pinned")       ? "free it with cudaFreeHost."
+            : get_is(block, "memory", "registered") ? "release it with cudaHostUnregister."
+            : get_is(block, "memory", "array")      ? "free it with cudaFreeArray."
+            : get_is(block, "memory", "mapped")     ? "release it with cuMemUnmap."
+                                                    : "free it with cudaFree.");
+}
+
+void say_leak(struct page *page, const json_t *finding)
+{
+    const json_t *site = get(finding, "subject");
+    SET(page->headline, "%s of %s memory in %s never freed", bytes_text(get_number(site, "unfreed_bytes")),
+        get_text(site, "memory"), plural(get_number(site, "unfreed_blocks"), "block"));
+    SET(page->sentence, "%.1000s, allocated at %s", page->headline, site_text(site));
+    say(page, "%s and %s, by %s from", plural(get_number(site, "allocations"), "allocation"),
+        plural(get_number(site, "frees"), "free"), get_text(site, "call"));
+    say_stack(page, site);
+}
+
+void say_managed_oversubscribed(struct page *page, const json_t *finding)
+{
+    const json_t *call = get(finding, "subject");
+    bool device = get_is(finding, "passes", "device");
+    SET(page->headline, "managed memory is about to reach %s, more than the %s %s",
+        bytes_text(get_number(finding, "managed_bytes")), bytes_text(get_number(finding, "capacity_bytes")),
+        device                                ? "of the GPUs in use"
+        : get_is(finding, "passes", "cgroup") ? "that this cgroup allows"
+                                              : "of the host");
+    SET(page->sentence, "%.1000s, allocated at %s", page->headline, site_text(call));
+    SET(page->next, "GPUSHIM_MANAGED_LIMIT=90%% makes such an allocation fail instead.");
+    say(page, "%s is being called from", call_title(call));
+    say_stack(page, call);
+    say(page,
+        device
+            ? "The call may well succeed. Kernels and prefetches that touch it all will then crawl, as pages "
+              "are evicted."
+            : "The call may well succeed. Touching it all can then freeze the host or bring the OOM killer.");
+    say_sites(page, "Managed memory is already held by:", get(finding, "sites"));
+}
+
+void say_managed_refused(struct page *page, const json_t *finding)
+{
+    const json_t *call = get(finding, "subject");
+    SET(page->headline, "%s was refused: %s is live, and GPUSHIM_MANAGED_LIMIT is %s", call_title(call),
+        bytes_text(get_number(finding, "managed_bytes")), bytes_text(get_number(finding, "limit_bytes")));
+    SET(page->sentence, "%s would pass the limit of %s, called at %s", call_title(call),
+        bytes_text(get_number(finding, "limit_bytes")), site_text(call));
+    say_caller(page, finding);
+    say(page, "It returned out-of-memory without reaching the driver.");
+    say_sites(page, "Managed memory is held by:", get(finding, "sites"));
+}
+
+void say_managed_thrashing(struct page *page, const json_t *finding)
+{
+    const json_t *block = get(finding, "subject");
+    SET(page->headline, "%s has moved between host and device at least %s", block_title(block),
+        plural(get_number(finding, "crossings"), "time"));
+    SET(page->sentence, "%.1000s, allocated at %s", page->headline, site_text(block));
+    SET(page->next,
+        "keep it on one side (cudaMemAdvise, or pinned memory), or touch it from the host less often.");
+    say(page, "Allocated by %s from", get_text(block, "call"));
+    say_stack(page, block);
+    say_counters(page, "", get(block, "counters"));
+}

@@ -1,0 +1,107 @@
+/* The words for findings about threads and processes: callbacks, forks and abrupt ends. */
+#include "output/page.h"
+
+#include <signal.h>
+#include <string.h>
+
+void say_call_in_callback(struct page *page, const json_t *finding)
+{
+    const json_t *call = get(finding, "subject"), *callback = get(finding, "callback");
+    SET(page->headline, "a host callback called %s, and a callback may not call CUDA",
+        get_text(call, "call"));
+    SET(page->sentence, "%s inside a host callback, called at %s", get_text(call, "call"), site_text(call));
+    SET(page->next, "the call may fail or deadlock. Have the callback hand it to another thread.");
+    say(page, "Called on the driver's own thread, from");
+    say_stack(page, call);
+    if (callback)
+        say_work(page, "The callback", callback);
+}
+
+void say_fork_after_init(struct page *page, const json_t *finding)
+{
+    const json_t *call = get(finding, "subject"), *initialised = get(finding, "initialised");
+    SET(page->headline, "this process cannot use CUDA: it was forked after process %lld had initialised it",
+        (long long)get_number(initialised, "pid"));
+    SET(page->sentence, "CUDA was initialised at %s before the fork, so the child's %s fails, called at %s",
+        site_place(initialised), get_text(call, "call"), site_text(call));
+    SET(page->next,
+        "fork before the first CUDA call, or exec in the child. In Python, use the \"spawn\" start method.");
+    say(page, "%s returned %s to", get_text(call, "call"), get_text(get(finding, "error"), "name"));
+    say_stack(page, call);
+    say(page, "The parent initialised CUDA in %s, from", get_text(initialised, "call"));
+    say_stack(page, initialised);
+}
+
+static const char *ending_text(const json_t *finding)
+{
+    int64_t number = get_number(finding, "signal");
+    if (get_flag(finding, "log_cut_off"))
+        return "the log was cut off";
+    const char *name = number > 0 && number < NSIG ? sigabbrev_np((int)number) : NULL;
+    return name ? words("the program was killed by SIG%s", name) : "the program ended without calling exit";
+}
+
+static void say_unfinished(struct page *page, const json_t *finding)
+{
+    size_t shown = 0;
+    EACH_ITEM (stream, get(finding, "streams")) {
+        const json_t *work = get(stream, "frontier");
+        if (shown++ >= page_room(page, 3))
+            continue;
+        if (get(stream, "waits_for")) {
+            say(page, "Stream %lld was waiting for stream %lld.", (long long)get_number(stream, "stream"),
+                (long long)get_number(stream, "waits_for"));
+            continue;
+        }
+        say_work(
+            page,
+            words("Unfinished after %s", seconds_text(get_real(finding, "t") - get_real(stream, "since"))),
+            work);
+        say_graph(page, get(work, "graph"));
+    }
+    say_rest(page, (int64_t)shown, page_room(page, 3));
+    shown = 0;
+    EACH_ITEM (call, get(finding, "calls")) {
+        if (shown++ >= page_room(page, 3))
+            continue;
+        say(page, "Thread %lld had been in %s for %s, called from", (long long)get_number(call, "thread"),
+            call_title(call), seconds_text(get_real(finding, "t") - get_real(call, "t")));
+        say_stack(page, call);
+    }
+    say_rest(page, (int64_t)shown, page_room(page, 3));
+}
+
+void say_abrupt_exit(struct page *page, const json_t *finding)
+{
+    const json_t *subject = get(finding, "subject"), *failure = get(finding, "failed_allocation");
+    const char *when = "with no CUDA call or work unfinished", *verb = "last seen";
+    if (get(subject, "kind")) {
+        when = words("while %s was unfinished", work_name(subject));
+        verb = work_verb(subject);
+    } else if (subject) {
+        when = words(json_equal(subject, failure) ? "right after %s failed" : "while %s had not returned",
+                     call_title(subject));
+        verb = "called";
+    }
+    SET(page->headline, "%s %s", ending_text(finding), when);
+    SET(page->sentence, "%.1000s, %s at %s", page->headline, verb,
+        site_text(subject ? subject : get(finding, "last_call")));
+    if (get_flag(finding, "log_cut_off"))
+        say(page, "The monitor was stopped too, as when a container ends, or could write no more. This is "
+                  "the last state that it wrote.");
+    say_unfinished(page, finding);
+    if (failure) {
+        say(page, "%s had failed %s before, called from", call_title(failure),
+            seconds_text(get_real(finding, "t") - get_real(failure, "t")));
+        say_stack(page, failure);
+        SET(page->next, "a failed allocation leaves its pointer null or unset, and using that crashes. Check "
+                        "the result.");
+    }
+    if (get_flag(finding, "managed_access_unsafe")) {
+        say(page, "This GPU has no concurrent managed access, as under WSL and on Jetson. While any kernel "
+                  "is unfinished,");
+        say(page,
+            "the host crashes if it touches any managed memory, even memory that the kernel does not use.");
+        SET(page->next, "call cudaDeviceSynchronize before the host touches managed memory.");
+    }
+}

@@ -1,0 +1,238 @@
+/* The words for stalls. A healthy persistent kernel looks like a hang, so nothing here says "hung". */
+#include "output/page.h"
+
+#include <string.h>
+
+static const char *thread_text(const json_t *thread)
+{
+    const char *channel = get_text(thread, "wait_channel");
+    if (get_flag(thread, "busy"))
+        return words("is burning CPU (state %s, %.0f%% of a core)", get_text(thread, "state"),
+                     100 * get_real(thread, "cpu"));
+    return words("is asleep (state %s%s, wait channel %s)", get_text(thread, "state"),
+                 get_is(thread, "state", "D") ? ", which no signal can interrupt" : "",
+                 *channel ? channel : "unknown");
+}
+
+static bool is_in_cuda(const json_t *finding, const json_t *thread)
+{
+    EACH_ITEM (call, get(finding, "waiting_calls"))
+        if (get_number(call, "thread") == get_number(thread, "thread"))
+            return true;
+    return false;
+}
+
+/* One screen has the threads that are busy outside CUDA, and the main one if none waits in it. */
+static void say_threads(struct page *page, const json_t *finding, int64_t described)
+{
+    size_t shown = 0;
+    bool none_waits = !described && !json_array_size(get(finding, "waiting_calls"));
+    if (none_waits)
+        say(page, "No thread is waiting for it in a CUDA call.");
+    EACH_ITEM (thread, get(finding, "threads")) {
+        bool telling =
+            !is_in_cuda(finding, thread) && (get_flag(thread, "busy") || (none_waits && thread_index == 0));
+        if (get_number(thread, "thread") == described || !(page->full || telling) ||
+            shown++ >= page_room(page, 4))
+            continue;
+        say(page, "Thread %lld (%s) %s.", (long long)get_number(thread, "thread"), get_text(thread, "name"),
+            thread_text(thread));
+        if (get(thread, "stack"))
+            say_stack(page, thread);
+    }
+}
+
+static bool waits_to_load(const json_t *call)
+{
+    return get_flag(call, "first_launch") || get_flag(call, "loads");
+}
+
+static void say_load_remedy(struct page *page, const json_t *finding, const json_t *call)
+{
+    bool lazy = get_flag(finding, "lazy_loading");
+    say(page, "%s, and that can wait for running kernels%s.",
+        get_flag(call, "first_launch") ? "A kernel's first launch loads its code"
+                                       : "That call loads device code",
+        lazy ? " under lazy loading" : "");
+    SET(page->next,
+        "if the running kernel depends on this one, %slaunch or load each kernel once beforehand.",
+        lazy ? "set CUDA_MODULE_LOADING=EAGER, or " : "");
+}
+
+static void say_waiters(struct page *page, const json_t *finding)
+{
+    size_t shown = 0;
+    EACH_ITEM (call, get(finding, "waiting_calls")) {
+        if (shown == page_room(page, 3))
+            break;
+        shown++;
+        say(page, "Thread %lld has waited behind it for %s in %s, called at %s.",
+            (long long)get_number(call, "thread"), seconds_text(get_real(call, "seconds")), call_title(call),
+            site_text(call));
+        if (page->full)
+            say_stack(page, call);
+        if (waits_to_load(call))
+            say_load_remedy(page, finding, call);
+        else if (strstr(get_text(call, "call"), "Free"))
+            say(page, "A free waits for running kernels. That call is not the cause.");
+    }
+    say_rest(page, (int64_t)json_array_size(get(finding, "waiting_calls")), shown);
+    if (get_number(finding, "queued_behind"))
+        say(page, "Queued behind it on its stream: %s.",
+            plural(get_number(finding, "queued_behind"), "operation"));
+    say_works(page, "Waiting for it on other streams, and not started:", get(finding, "waiting_streams"), 0);
+}
+
+static int64_t volume(const json_t *sides)
+{
+    uint64_t product = 1;
+    EACH_ITEM (side, sides)
+        product *= json_integer_value(side);
+    return (int64_t)product;
+}
+
+static void say_kernel_hints(struct page *page, const json_t *work)
+{
+    const json_t *history = get(work, "history");
+    int64_t blocks = volume(get(work, "grid")), resident = get_number(work, "resident_blocks");
+    if (get_number(history, "finished"))
+        say(page, "It has finished %s before, in %s%s.", plural(get_number(history, "finished"), "time"),
+            get_real(history, "mean_seconds") < 0.001 ? "" : "about ",
+            seconds_text(get_real(history, "mean_seconds")));
+    else if (history)
+        say(page, "It has never finished before.");
+    if (resident && blocks > resident)
+        say(page,
+            "Hint: it has %s, and only %s fit on the GPU at once. If blocks wait for each other, that never "
+            "ends.",
+            plural(blocks, "block"), count_text(resident));
+}
+
+static void say_stalled_work(struct page *page, const json_t *finding)
+{
+    const json_t *work = get(finding, "subject"), *block = get(work, "allocation");
+    say_work(page, get_flag(finding, "certain") ? "Unfinished" : "Likeliest", work);
+    say_arguments(page, work, false);
+    say_graph(page, get(work, "graph"));
+    say_kernel_hints(page, work);
+    if (block)
+        say(page, "It moves %s, allocated at %s.", block_title(block), site_place(block));
+    if (get(work, "target_bytes") && get_number(work, "size") > get_number(work, "target_bytes"))
+        say(page, "That is more than GPU %lld holds (%s), so it evicts its own pages as it goes.",
+            (long long)get_number(work, "target"), bytes_text(get_number(work, "target_bytes")));
+    say_works(page, "The stream may be at one of these instead:", get(finding, "candidates"),
+              get_number(finding, "candidate_count"));
+    say_works(page, "Also unfinished on this GPU; either may only be waiting for the other to make room:",
+              get(finding, "also_stalled"), 0);
+    if (get_flag(finding, "unseen_work"))
+        say(page, "Work that was not recorded may be ahead of it.");
+    say_gap(page);
+    say_waiters(page, finding);
+    say_threads(page, finding, 0);
+}
+
+static void say_stalled_call(struct page *page, const json_t *finding)
+{
+    const json_t *call = get(finding, "subject");
+    say(page, "Thread %lld called it from", (long long)get_number(call, "thread"));
+    say_stack(page, call);
+    EACH_ITEM (thread, get(finding, "threads"))
+        if (get_number(thread, "thread") == get_number(call, "thread"))
+            say(page, "The thread %s.", thread_text(thread));
+    say_threads(page, finding, get_number(call, "thread"));
+}
+
+static void say_action(struct page *page, const json_t *finding)
+{
+    if (get(finding, "action"))
+        say(page, "GPUSHIM_ON_HANG=%s: ending the program.", get_text(finding, "action"));
+}
+
+static const char *advice_for(const json_t *work)
+{
+    if (get_is(work, "kind", "host-function"))
+        return "a callback holds up its stream until it returns; look for a lock or a wait in it.";
+    if (get_is(work, "kind", "prefetch"))
+        return "prefetch no more than fits on the device at a time.";
+    if (strstr(get_text(work, "kind"), "wait"))
+        return "find what should have released this wait.";
+    if (!get(work, "name"))
+        return "if it is meant to run long, raise GPUSHIM_TIMEOUT or declare it with gpushim.h.";
+    return words(
+        "GPUSHIM_DEVICE_DUMP=on GPUSHIM_ON_HANG=kill shows where its threads are. If it is meant to run\n"
+        "  long, put stuck-kernel:%s in a GPUSHIM_SUPPRESSIONS file, or declare it with gpushim.h.",
+        get_text(work, "name"));
+}
+
+void say_stuck_kernel(struct page *page, const json_t *finding)
+{
+    const json_t *work = get(finding, "subject");
+    const char *time = seconds_text(get_real(finding, "seconds"));
+    bool certain = get_flag(finding, "certain");
+    SET(page->headline, "%s%s has not finished in %s%s", certain ? "" : "work, likeliest ",
+        words(certain ? "%s" : "%s,", work_name(work)), time, device_text(work));
+    SET(page->sentence, "%s%s has not finished in %s, %s at %s", certain ? "" : "probably ", work_name(work),
+        time, work_verb(work), site_text(work));
+    SET(page->next, "%s", advice_for(work));
+    say_stalled_work(page, finding);
+    say_action(page, finding);
+}
+
+void say_stuck_call(struct page *page, const json_t *finding)
+{
+    const json_t *call = get(finding, "subject"), *unfinished = get(finding, "unfinished");
+    SET(page->headline, "%s has not returned in %s", call_title(call),
+        seconds_text(get_real(finding, "seconds")));
+    SET(page->sentence, "%s has not returned in %s, called at %s", call_title(call),
+        seconds_text(get_real(finding, "seconds")), site_text(call));
+    SET(page->next, "look for Xid messages in dmesg, and for other users of the GPU in nvidia-smi.%s",
+        get_is(call, "memory", "managed") ? " GPUSHIM_MANAGED_LIMIT caps managed memory." : "");
+    say_stalled_call(page, finding);
+    say_gap(page);
+    if (get_flag(finding, "launch_blocking")) {
+        say(page, "CUDA_LAUNCH_BLOCKING=1 makes a launch wait for its kernel, so it is probably the kernel "
+                  "that has not finished.");
+        SET(page->next, "run without CUDA_LAUNCH_BLOCKING for a report on the kernel itself.");
+    } else if (unfinished) {
+        say_works(page,
+                  "Progress is unknown. It may be waiting for this work, which was last seen unfinished:",
+                  unfinished, 0);
+        if (waits_to_load(call))
+            say_load_remedy(page, finding, call);
+    } else {
+        say(page, get_flag(finding, "unseen_work") ? "It may be waiting for work that was not recorded."
+                                                   : "No queued work explains the wait.");
+    }
+    say_action(page, finding);
+}
+
+void say_slow_progress(struct page *page, const json_t *finding)
+{
+    const json_t *subject = get(finding, "subject");
+    bool is_work = get(subject, "kind"), ptx = get_is(finding, "cause", "ptx");
+    SET(page->headline, "%s has taken %s, but %s", is_work ? work_name(subject) : call_title(subject),
+        seconds_text(get_real(finding, "seconds")),
+        ptx ? "the driver is busy compiling PTX"
+            : words("managed pages are moving at %s/s", bytes_text(get_number(finding, "bytes_per_second"))));
+    SET(page->sentence, "%.1000s, %s at %s", page->headline, is_work ? work_verb(subject) : "called",
+        site_text(subject));
+    SET(page->next, "%s",
+        ptx ? "build for this GPU (nvcc -arch=native), or keep the driver's cache (CUDA_CACHE_PATH, "
+              "CUDA_CACHE_MAXSIZE)."
+            : "it is slow, not dead. Work on no more managed memory at a time than fits on the device.");
+    (is_work ? say_stalled_work : say_stalled_call)(page, finding);
+    say_counters(page, "", get(finding, "counters"));
+}
+
+void say_recovered(struct page *page, const json_t *finding)
+{
+    const json_t *subject = get(finding, "subject");
+    bool is_work = get(subject, "kind");
+    SET(page->headline, "%s %s after %s", is_work ? work_name(subject) : call_title(subject),
+        get(finding, "retry") ? "failed, and a retry succeeded"
+        : is_work             ? "finished"
+                              : "returned",
+        seconds_text(get_real(finding, "seconds")));
+    SET(page->sentence, "%.1000s, %s at %s", page->headline, is_work ? work_verb(subject) : "called",
+        site_text(subject));
+}

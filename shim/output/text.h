@@ -1,0 +1,27 @@
+/* Findings and the other lines of a log, as text for people. All of it is safe for a terminal. */
+#pragma once
+
+#include <stdio.h>
+
+#include "diagnose/json.h"
+
+struct text_style {
+    int64_t pid;
+    bool full; /* every frame and list item; otherwise one screen */
+    bool colour;
+    const char *log_path; /* for "Full report", or NULL */
+};
+
+/* On a terminal, unless NO_COLOR is set. */
+bool text_wants_colour(int fd);
+
+void text_finding(FILE *out, const json_t *finding, const struct text_style *style);
+
+/* The sentence of the finding's last line, as a new string. */
+json_t *text_summary(const json_t *finding);
+
+/* overview.c: a start, driver, watching, warning, status, summary or end line. Others print nothing. */
+void text_line(FILE *out, const json_t *line, const struct text_style *style);
+
+/* The open calls, streams and memory of a state, as they stood `now` seconds into the run. */
+void text_state(FILE *out, const json_t *state, double now, const struct text_style *style);

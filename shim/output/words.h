@@ -1,0 +1,26 @@
+/* Numbers, times and places as people read them. Each result lasts for the next 31 calls, enough for one
+ * sentence. */
+#pragma once
+
+#include "diagnose/json.h"
+
+const char *words(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+const char *bytes_text(int64_t bytes); /* "1.5 MiB" */
+const char *count_text(int64_t count); /* "1,204" */
+const char *seconds_text(double seconds);
+const char *plural(int64_t count, const char *noun); /* "1 launch", "14 launches" */
+const char *ordinal(int64_t count);                  /* "1,204th" */
+
+/* "solver.cu:88", or "app+0x1a2b" without a line. */
+const char *frame_place(const json_t *frame);
+
+/* Of anything with a "site": "solver.cu:88 in update_grid", and the shorter "solver.cu:88". */
+const char *site_text(const json_t *thing);
+const char *site_place(const json_t *thing);
+
+/* " on GPU 0", or "". */
+const char *device_text(const json_t *thing);
+
+/* A deep copy in which every string is safe for a terminal: control characters are spelled out. */
+json_t *printable(const json_t *value);
