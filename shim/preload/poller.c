@@ -155,9 +155,12 @@ void poller_wake(void)
     }
 }
 
-/* The bound is for a poller that is stuck behind a lock of the driver's. */
+/* It gets a last look first, since what has just finished or faulted may be about to go with its context. The
+ * bound is for a poller that is stuck behind a lock of the driver's. */
 void poller_park(void)
 {
+    if (!parked && marks_waiting())
+        poller_await_round();
     parked++;
     struct timespec limit;
     clock_gettime(CLOCK_REALTIME, &limit);
@@ -173,8 +176,8 @@ void poller_resume(void)
 
 void poller_stop(void)
 {
-    stopped = true;
     poller_park();
+    stopped = true;
     futex_ring(&alarm_bell);
 }
 

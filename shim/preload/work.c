@@ -61,9 +61,19 @@ static void announce(struct call *call)
     EMIT_BYTES(WORK, &event, arguments, size);
 }
 
+/* Waiting for a captured event draws the stream into that capture. */
+static bool joined_a_capture(const struct call *call)
+{
+    CUstreamCaptureStatus status;
+    return call->request.kind == WORK_WAIT_EVENT && open_captures > 0 &&
+           (!call->may_call_cuda ||
+            DRIVER(cuStreamIsCapturing, stream_handle(call), &status) != CUDA_SUCCESS ||
+            status != CU_STREAM_CAPTURE_STATUS_NONE);
+}
+
 void work_after(struct call *call)
 {
-    bool queued = call->result == CUDA_SUCCESS;
+    bool queued = call->result == CUDA_SUCCESS && !joined_a_capture(call);
     if (call->kernel && (!call->kernel->learned || !queued) && !errors_is_fatal(call->result) &&
         call->result != CUDA_ERROR_INVALID_HANDLE)
         kernel_learn(call);

@@ -1,0 +1,37 @@
+"""Assertions that many tests make of a run."""
+
+from pathlib import Path
+
+from harness import line_of
+
+
+def place(thing):
+    """The file name and line of the user's own frame."""
+    return Path(thing["site"]["file"]).name, thing["site"]["line"]
+
+
+def at(source, comment):
+    return source, line_of(source, comment)
+
+
+def shown(result):
+    """The kinds of the findings that went to stderr, in order."""
+    return [finding["kind"] for finding in result.findings() if finding["shown"]]
+
+
+def only(result, kind):
+    findings = result.findings(kind)
+    assert len(findings) == 1, result
+    return findings[0]
+
+
+def summary_line(result, kind):
+    """The line for grep."""
+    lines = [line for line in result.stderr.splitlines() if line.startswith(f"gpushim: {kind}: ")]
+    assert len(lines) == 1, result
+    return lines[0]
+
+
+def assert_silent(result):
+    assert (result.returncode, result.stderr, shown(result)) == (0, "", []), result
+    assert result.of_type("end")[0]["how"] == "exit"
