@@ -23,11 +23,12 @@ def demo_scripts():
 
 
 def line_of(source, comment):
-    """The number of the one line that ends in `// comment`, in a demo, a test program or any path."""
+    """The number of the one line that ends in `// comment` or `# comment`, in a demo, a program or any path."""
     path = next((folder / source for folder in SOURCE_FOLDERS if (folder / source).exists()), ROOT / source)
     lines = path.read_text().splitlines()
-    numbers = [number for number, line in enumerate(lines, 1) if line.endswith(f"// {comment}")]
-    assert len(numbers) == 1, f"{path} has {len(numbers)} lines that end in '// {comment}'"
+    ending = f"{'#' if path.suffix == '.py' else '//'} {comment}"
+    numbers = [number for number, line in enumerate(lines, 1) if line.endswith(ending)]
+    assert len(numbers) == 1, f"{path} has {len(numbers)} lines that end in '{ending}'"
     return numbers[0]
 
 
