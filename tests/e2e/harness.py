@@ -23,7 +23,7 @@ def demo_scripts():
 
 
 def line_of(source, comment):
-    """The number of the one line that ends in `// comment` or `# comment`, in a demo, a program or any path."""
+    """The number of the one line that ends in `// comment` or `# comment`, in a demo, program or path."""
     path = next((folder / source for folder in SOURCE_FOLDERS if (folder / source).exists()), ROOT / source)
     lines = path.read_text().splitlines()
     ending = f"{'#' if path.suffix == '.py' else '//'} {comment}"
