@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <sys/utsname.h>
 
+#include "cli/tally.h"
 #include "output/words.h"
 
 enum { COMMAND_LIMIT = 16 * 1024 };
@@ -81,6 +82,7 @@ json_t *opening_start(const struct process *process)
         json_pack("{ss sf si ss sf so si}", "type", "start", "t", 0.0, "format", LOG_FORMAT, "version",
                   GPUSHIM_VERSION, "time", (double)now.tv_sec + (double)now.tv_nsec / 1e9, "host",
                   json_text(system.nodename), "pid", process->pid);
+    put_text(start, "run", getenv(RUN_VARIABLE));
     put(start, "command", command_of(process));
     put(start, "debugger", debugger_of(process));
     put_rank(start);

@@ -86,3 +86,15 @@ const char *log_files_create(const char *folder, const char *host, long pid, str
     setvbuf(text->stream, buffers[1], _IOFBF, BUFFER_SIZE);
     return NULL;
 }
+
+const char *log_folder_problem(const char *folder)
+{
+    const char *problem;
+    int fd = open_folder(folder, &problem);
+    if (fd < 0)
+        return problem;
+    if (faccessat(fd, ".", W_OK | X_OK, AT_EACCESS) != 0)
+        problem = strerror(errno);
+    close(fd);
+    return problem;
+}

@@ -14,3 +14,6 @@ struct log_file {
  * name is taken. The first stays locked while it is being written. Returns NULL, or what went wrong. */
 const char *log_files_create(const char *folder, const char *host, long pid, struct log_file *json,
                              struct log_file *text);
+
+/* Creates the folder if need be. Returns NULL, or why no log could be made there. */
+const char *log_folder_problem(const char *folder);

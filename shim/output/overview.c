@@ -181,3 +181,35 @@ void text_line(FILE *out, const json_t *line, const struct text_style *style)
     }
     json_decref(safe);
 }
+
+void text_log(FILE *out, const json_t *log, const struct text_style *given)
+{
+    struct text_style style = *given;
+    const json_t *state = get(log, "state");
+    style.pid = get_number(get(log, "start"), "pid");
+    text_line(out, get(log, "start"), &style);
+    text_line(out, get(log, "driver"), &style);
+    EACH_ITEM (line, get(log, "watching"))
+        text_line(out, line, &style);
+    EACH_ITEM (line, get(log, "warnings"))
+        text_line(out, line, &style);
+    EACH_ITEM (finding, get(log, "findings")) {
+        fputc('\n', out);
+        text_finding(out, finding, &style);
+    }
+    if (!json_array_size(get(log, "findings")))
+        fputs("\nNo findings.\n", out);
+    style.full = true;
+    if (get_flag(log, "running")) {
+        fprintf(out, "\nThe program is still running. Its state last changed %s into the run:\n",
+                seconds_text(get_real(state, "t")));
+        text_state(out, state, get_real(state, "t"), &style);
+    } else {
+        text_line(out, get(log, "summary"), &style);
+        text_line(out, get(log, "end"), &style);
+    }
+    if (!get_flag(log, "running") && !get(log, "end"))
+        fputs("The log was cut off before the program's end, and was read up to its last whole line.\n", out);
+    if (get_number(log, "damaged_lines"))
+        fprintf(out, "Skipped %s.\n", plural(get_number(log, "damaged_lines"), "damaged line"));
+}

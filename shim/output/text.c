@@ -68,3 +68,15 @@ void text_finding(FILE *out, const json_t *finding, const struct text_style *sty
     json_decref(raw_path);
     json_decref(path);
 }
+
+bool finding_is_failure(const json_t *finding)
+{
+    enum finding_kind kind = finding_kind_named(get_text(finding, "kind"));
+    return get_flag(finding, "shown") && kind != FINDING_recovered && kind != FINDING_slow_progress;
+}
+
+void text_json(FILE *out, const json_t *value)
+{
+    json_dumpf(value, out, JSON_INDENT(2) | JSON_REAL_PRECISION(16));
+    fputc('\n', out);
+}

@@ -20,8 +20,17 @@ void text_finding(FILE *out, const json_t *finding, const struct text_style *sty
 /* The sentence of the finding's last line, as a new string. */
 json_t *text_summary(const json_t *finding);
 
+/* Whether it went to stderr and tells of something wrong. */
+bool finding_is_failure(const json_t *finding);
+
+/* Indented, with a newline at the end. */
+void text_json(FILE *out, const json_t *value);
+
 /* overview.c: a start, driver, watching, warning, status, summary or end line. Others print nothing. */
 void text_line(FILE *out, const json_t *line, const struct text_style *style);
 
 /* The open calls, streams and memory of a state, as they stood `now` seconds into the run. */
 void text_state(FILE *out, const json_t *state, double now, const struct text_style *style);
+
+/* A whole log, as log_read gives it. */
+void text_log(FILE *out, const json_t *log, const struct text_style *style);

@@ -1,0 +1,17 @@
+/* Lists the logs that a user means by files and folders. */
+#pragma once
+
+#include <stddef.h>
+
+struct log_paths {
+    char **paths;
+    size_t count, room;
+};
+
+void log_paths_add(struct log_paths *logs, const char *path);
+
+/* Adds each *.jsonl in the folder, and each gpushim.*.jsonl up to three folders down. Returns 0 or an errno.
+ */
+int log_paths_add_folder(struct log_paths *logs, const char *folder);
+
+void log_paths_free(struct log_paths *logs);

@@ -1,0 +1,202 @@
+/* gpushim status: finds a process's monitor through /proc, and reads the log that it has open. The kernel
+ * lets only the owner do that, and the process itself is never touched. */
+#include <dirent.h>
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include "cli/commands.h"
+#include "cli/process.h"
+#include "output/log_reader.h"
+#include "output/text.h"
+#include "output/words.h"
+
+enum { FLAG_JSON = FLAG_FIRST, FINDINGS_SHOWN = 5, CHILDREN_SHOWN = 16, ANCESTRY_LIMIT = 64 };
+
+struct identity {
+    long pid, parent, user;
+    long own_pid; /* as it knows itself, inside a container */
+    ino_t pid_namespace;
+    char state;
+};
+
+static void print_help(void)
+{
+    puts("Usage: gpushim status [--json] PID\n"
+         "Shows the open CUDA calls, streams and memory of one of your processes that runs under gpushim.\n\n"
+         "  --json  print it as JSON");
+}
+
+static const char *field(const char *status, const char *name)
+{
+    const char *line = strstr(status, name);
+    return line ? line + strlen(name) : "";
+}
+
+static bool identify(long pid, struct identity *identity)
+{
+    char status[8192], *end;
+    struct stat space = {0};
+    if (read_small_file(AT_FDCWD, words("/proc/%ld/status", pid), status, sizeof status) <= 0)
+        return false;
+    stat(words("/proc/%ld/ns/pid", pid), &space);
+    *identity = (struct identity){.pid = pid,
+                                  .parent = strtol(field(status, "\nPPid:"), NULL, 10),
+                                  .user = strtol(field(status, "\nUid:"), NULL, 10),
+                                  .own_pid = pid,
+                                  .pid_namespace = space.st_ino,
+                                  .state = *field(status, "\nState:\t")};
+    for (const char *at = field(status, "\nNSpid:"); *at == '\t'; at = end)
+        identity->own_pid = strtol(at, &end, 10);
+    return true;
+}
+
+/* The process that `pid` is the monitor of, or 0. */
+static long watched_by(long pid)
+{
+    static const char opening[] = "gpushim\0monitor";
+    char line[64];
+    ssize_t length = read_small_file(AT_FDCWD, words("/proc/%ld/cmdline", pid), line, sizeof line);
+    return length > (ssize_t)sizeof opening && memcmp(line, opening, sizeof opening) == 0
+               ? strtol(line + sizeof opening, NULL, 10)
+               : 0;
+}
+
+static bool descends_from(long pid, long ancestor)
+{
+    struct identity identity;
+    for (int i = 0; i < ANCESTRY_LIMIT && identify(pid, &identity); i++)
+        if ((pid = identity.parent) == ancestor)
+            return true;
+    return false;
+}
+
+/* Returns the monitor's pid, or 0. Watched descendants go in `children`. */
+static long find_monitor(const struct identity *target, json_t *children)
+{
+    DIR *proc = opendir("/proc");
+    long found = 0;
+    for (struct dirent *entry; proc && !found && (entry = readdir(proc));) {
+        long pid = number_within(entry->d_name, 1, INT_MAX), watched = pid > 0 ? watched_by(pid) : 0;
+        struct identity monitor;
+        if (!watched || !identify(pid, &monitor) || monitor.user != target->user ||
+            (target->pid_namespace && monitor.pid_namespace != target->pid_namespace))
+            continue;
+        if (watched == target->own_pid)
+            found = pid;
+        else if (descends_from(watched, target->pid))
+            json_array_append_new(children, json_integer(watched));
+    }
+    if (proc)
+        closedir(proc);
+    return found;
+}
+
+/* Through the descriptor, so that it works from any folder, and after the log was moved or deleted. */
+static json_t *read_open_log(long monitor, const char **problem)
+{
+    DIR *descriptors = opendir(words("/proc/%ld/fd", monitor));
+    json_t *log = NULL;
+    *problem = descriptors ? "was not made, or can no longer be written; the program's stderr says why"
+                           : "cannot be reached through /proc";
+    for (struct dirent *entry; descriptors && !log && (entry = readdir(descriptors));) {
+        char target[PATH_MAX] = "", path[64];
+        long fd = number_within(entry->d_name, STDERR_FILENO + 1, INT_MAX);
+        snprintf(path, sizeof path, "/proc/%ld/fd/%ld", monitor, fd);
+        if (fd > 0 && readlink(path, target, sizeof target - 1) > 0 && strstr(basename(target), ".jsonl") &&
+            (log = log_read(path, false, problem)))
+            put_text(log, "path", target);
+    }
+    if (descriptors)
+        closedir(descriptors);
+    return log;
+}
+
+static int say_unwatched(long pid, const json_t *children)
+{
+    const char *list = "";
+    EACH_ITEM (child, children)
+        if (child_index < CHILDREN_SHOWN)
+            list = words("%s %lld", list, (long long)json_integer_value(child));
+    if (*list)
+        complain("process %ld does not use CUDA itself. Ask about its watched children:%s%s", pid, list,
+                 json_array_size(children) > CHILDREN_SHOWN ? " ..." : "");
+    else
+        complain("process %ld is not watched: it was started without gpushim, or has not used CUDA yet", pid);
+    return EXIT_FAILURE;
+}
+
+static double seconds_into_run(const json_t *log)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    double seconds = (double)now.tv_sec + (double)now.tv_nsec / 1e9 - get_real(get(log, "start"), "time"),
+           logged = get_real(get(log, "state"), "t");
+    return seconds > logged ? seconds : logged;
+}
+
+static void print_status(const json_t *log, long pid)
+{
+    json_t *safe = printable(log), *start = get(safe, "start"), *findings = json_array();
+    struct text_style style = {.pid = pid, .colour = text_wants_colour(STDOUT_FILENO)};
+    printf("%sProcess %ld%s, watched for %s%s%s\n", style.colour ? "\033[1m" : "", pid,
+           get(start, "rank") ? words(", rank %lld", (long long)get_number(start, "rank")) : "",
+           seconds_text(get_real(log, "now")), get_flag(log, "stopped") ? ", now stopped" : "",
+           style.colour ? "\033[0m" : "");
+    text_state(stdout, get(log, "state"), get_real(log, "now"), &style);
+    EACH_ITEM (finding, get(safe, "findings"))
+        if (get_flag(finding, "shown"))
+            json_array_append(findings, finding);
+    if (json_array_size(findings))
+        printf("%s so far%s:\n", plural((int64_t)json_array_size(findings), "finding"),
+               json_array_size(findings) > FINDINGS_SHOWN ? ", the latest" : "");
+    EACH_ITEM (finding, findings)
+        if (finding_index + FINDINGS_SHOWN >= json_array_size(findings))
+            printf("  %s ago, %s: %s\n", seconds_text(get_real(log, "now") - get_real(finding, "t")),
+                   get_text(finding, "kind"), get_text(finding, "summary"));
+    printf("Log: %s\n", get_text(safe, "path"));
+    json_decref(findings);
+    json_decref(safe);
+}
+
+static int show(const struct identity *target, long monitor, bool as_json)
+{
+    const char *problem;
+    json_t *log = read_open_log(monitor, &problem);
+    if (!log) {
+        complain("the log of process %ld %s", target->pid, problem);
+        return EXIT_FAILURE;
+    }
+    put(log, "now", json_real(seconds_into_run(log)));
+    put(log, "stopped", json_boolean(target->state == 'T' || target->state == 't'));
+    if (as_json)
+        text_json(stdout, log);
+    else
+        print_status(log, target->pid);
+    json_decref(log);
+    return EXIT_SUCCESS;
+}
+
+int command_status(int count, char **arguments)
+{
+    static const struct option flags[] = {{"json", no_argument, NULL, FLAG_JSON}, COMMON_FLAGS};
+    bool as_json = false;
+    while (next_flag(count, arguments, &(struct syntax){flags, print_help, false}) == FLAG_JSON)
+        as_json = true;
+    long pid = optind == count - 1 ? number_within(arguments[optind], 1, INT_MAX) : -1;
+    if (pid < 0)
+        return usage_error("status", "status needs one process id, as in: gpushim status 4121");
+    struct identity target;
+    if (!identify(pid, &target)) {
+        complain("there is no process %ld. 'gpushim report' reads the log of one that has ended", pid);
+        return EXIT_FAILURE;
+    }
+    if (geteuid() != 0 && target.user != (long)geteuid()) {
+        complain("process %ld belongs to another user, and only its owner may see its status", pid);
+        return EXIT_FAILURE;
+    }
+    json_t *children = json_array();
+    long monitor = find_monitor(&target, children);
+    int status = monitor ? show(&target, monitor, as_json) : say_unwatched(pid, children);
+    json_decref(children);
+    return status;
+}

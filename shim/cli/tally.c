@@ -1,0 +1,85 @@
+/* Finds a run's logs by the id in their first lines, and looks through their findings. */
+#include "cli/tally.h"
+
+#include <fcntl.h>
+#include <sys/random.h>
+#include <sys/utsname.h>
+
+#include "cli/commands.h"
+#include "cli/log_set.h"
+#include "cli/process.h"
+#include "output/log_files.h"
+#include "output/log_reader.h"
+#include "output/text.h"
+#include "output/words.h"
+
+#define MONITOR_WAIT (30 * SECOND)
+#define LOOK_EVERY (50 * MILLISECOND)
+
+/* The id comes before the command line, so it is within this much of a log. */
+enum { HEAD_SIZE = 4096 };
+
+bool tally_begin(const char *folder, char run[RUN_ID_SIZE])
+{
+    const char *problem = log_folder_problem(folder), *outer = getenv(RUN_VARIABLE);
+    uint64_t random[2] = {clock_now(), getpid()};
+    if (problem) {
+        complain("--error-exitcode reads the logs, and none can be made in %s (%s); --log-dir picks another "
+                 "folder",
+                 folder, problem);
+        return false;
+    }
+    if (getrandom(random, sizeof random, GRND_NONBLOCK) < 0)
+        random[1] ^= (uint64_t)time(NULL) << 32;
+    snprintf(run, RUN_ID_SIZE, "%016llx%016llx", (unsigned long long)random[0],
+             (unsigned long long)random[1]);
+    setenv(RUN_VARIABLE, outer ? words("%s %s", outer, run) : run, 1);
+    return true;
+}
+
+/* A process that outlives the command may run for days, so its monitor is not waited for. */
+static bool is_alive_here(const json_t *start)
+{
+    struct utsname system;
+    char stat[1024];
+    uname(&system);
+    if (!get_is(start, "host", system.nodename) ||
+        read_small_file(AT_FDCWD, words("/proc/%lld/stat", (long long)get_number(start, "pid")), stat,
+                        sizeof stat) <= 0)
+        return false;
+    return !strstr(stat, ") Z ");
+}
+
+static bool log_has_findings(const char *path, uint64_t deadline)
+{
+    for (;;) {
+        const char *problem;
+        json_t *log = log_read(path, false, &problem);
+        if (!log) {
+            complain("%s: %s", path, problem);
+            return true;
+        }
+        bool found = false, unfinished = get_flag(log, "running") && !is_alive_here(get(log, "start"));
+        EACH_ITEM (finding, get(log, "findings"))
+            found |= finding_is_failure(finding);
+        json_decref(log);
+        if (found || !unfinished || clock_now() > deadline)
+            return found;
+        nanosleep(&(struct timespec){.tv_nsec = LOOK_EVERY}, NULL);
+    }
+}
+
+bool tally_has_findings(const char *folder, const char *run)
+{
+    struct log_paths logs = {0};
+    uint64_t deadline = clock_now() + MONITOR_WAIT;
+    bool found = false;
+    log_paths_add_folder(&logs, folder);
+    for (size_t i = 0; i < logs.count && !found; i++) {
+        char head[HEAD_SIZE];
+        found = read_small_file(AT_FDCWD, logs.paths[i], head, sizeof head) > 0 && strstr(head, run) &&
+                log_has_findings(logs.paths[i], deadline);
+    }
+    log_paths_free(&logs);
+    return found;
+}

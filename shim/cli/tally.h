@@ -1,0 +1,17 @@
+/* Tells whether the processes of one `gpushim run` had findings, in a folder that other runs may share. */
+#pragma once
+
+#include <stdbool.h>
+
+/* The ids of the runs that a process is inside, outermost first. It is no option, so it lacks their prefix.
+ */
+#define RUN_VARIABLE "_GPUSHIM_RUN"
+
+enum { RUN_ID_SIZE = 37 };
+
+/* Puts a new id in `run` and in the environment. Complains and returns false if no log could be written in
+ * `folder`, since every run would then look clean. */
+bool tally_begin(const char *folder, char run[RUN_ID_SIZE]);
+
+/* Waits for the monitors of processes that have ended. A log of the run that cannot be read counts too. */
+bool tally_has_findings(const char *folder, const char *run);
