@@ -140,7 +140,8 @@ void suppressions_free(struct suppression *list)
 
 static bool object_matches(json_t *object, void *pattern)
 {
-    static const char *const keys[] = {"name", "signature", "call", "function", "file", "module"};
+    static const char *const keys[] = {"name",     "signature", "call",  "driver_call",
+                                       "function", "file",      "module"};
     for (size_t i = 0; i < sizeof keys / sizeof *keys; i++)
         if (*get_text(object, keys[i]) && pattern_matches(pattern, get_text(object, keys[i])))
             return true;

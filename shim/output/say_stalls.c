@@ -136,6 +136,8 @@ static void say_stalled_call(struct page *page, const json_t *finding)
     const json_t *call = get(finding, "subject");
     say(page, "Thread %lld called it from", (long long)get_number(call, "thread"));
     say_stack(page, call);
+    if (get(call, "driver_call") && !get_is(call, "driver_call", get_text(call, "call")))
+        say(page, "It is in the driver's %s.", get_text(call, "driver_call"));
     EACH_ITEM (thread, get(finding, "threads"))
         if (get_number(thread, "thread") == get_number(call, "thread"))
             say(page, "The thread %s.", thread_text(thread));

@@ -101,9 +101,12 @@ static void notice(struct error_event *event)
 
 void errors_report(struct error_event *event)
 {
+    /* At exit the driver shuts down first, so the runtime's own clean-up always fails (CUDA 13.0). */
+    bool routine = event->result == CUDA_ERROR_NOT_READY ||
+                   (event->result == CUDA_ERROR_DEINITIALIZED && !event->from_runtime);
     if (errors_is_fatal(event->result))
         notice(event);
-    else if (event->result != CUDA_ERROR_NOT_READY)
+    else if (!routine)
         EMIT_TEXT(ERROR, event, self.reason);
 }
 

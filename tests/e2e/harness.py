@@ -165,7 +165,9 @@ class Harness:
         env["GPUSHIM_LOG_DIR"] = folder / "logs"
         if preload:
             env["LD_PRELOAD"] = self.library
-        if not self.gpu:
+        if self.gpu:
+            env["GPUSHIM_SUPPRESSIONS"] = ROOT / "tests/e2e/slow_start.supp"
+        else:
             folders = [self.build / "sim/old"] * old_driver + [self.build / "sim"]
             env["LD_LIBRARY_PATH"] = ":".join(map(str, folders))
             env["CUDASIM"] = f"{COMMON_SCRIPT}; {script}"

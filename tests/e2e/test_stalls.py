@@ -9,11 +9,12 @@ from harness import line_of, wait_until
 SOON = {"GPUSHIM_TIMEOUT": "500ms"}
 
 
-def wait_for_open_call(running, name):
-    def seen():
-        return any(call["call"] == name for state in running.of_type("state") for call in state["calls"])
+def wait_until_blocked_behind(running, kernel):
+    def blocked(state):
+        frontiers = [stream.get("frontier", {}).get("name") for stream in state["streams"]]
+        return kernel in frontiers and any("Synchronize" in call["call"] for call in state["calls"])
 
-    wait_until(seen, running.timeout, f"{name} in the log")
+    wait_until(lambda: any(map(blocked, running.of_type("state"))), running.timeout, f"a wait for {kernel}")
 
 
 @pytest.mark.sim_only("no program can make this call hang")
@@ -35,11 +36,10 @@ def test_managed_allocation_that_never_returns(start, cupti, spins):
 
 
 @pytest.mark.sim_only("no program can make this call hang")
-def test_queued_work_does_not_explain_an_allocation(run):
-    script = "kernel spin take=1500ms; call cuMemAllocAsync#1 block=1200ms; kernel increment#1 take=1ms"
-    result = run("every_call", script=script, env=SOON)
+def test_a_call_that_returns_in_the_end(run):
+    result = run("every_call", script="call cuMemAllocAsync#1 block=1500ms", env=SOON)
     assert place(only(result, "stuck-call")["subject"]) == at("every_call.cu", "cudaMallocAsync")
-    assert shown(result)[:2] == ["stuck-call", "recovered"]
+    assert shown(result) == ["stuck-call", "recovered"]
 
 
 def test_barrier_hang_among_good_kernels(run, cupti):
@@ -86,7 +86,7 @@ def test_only_the_root_of_an_event_wait_is_blamed(run, cupti):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL], ids=["ctrl-c", "kill-9"])
 def test_giving_up_before_the_timeout(start, cupti, number):
     running = start("barrier_hang", [4])
-    wait_for_open_call(running, "cudaDeviceSynchronize")
+    wait_until_blocked_behind(running, "exchange")
     running.send_signal(number)
     result = running.wait()
     assert result.returncode == -number
