@@ -26,11 +26,16 @@ static _Thread_local uintptr_t readable_page __attribute__((tls_model("initial-e
  * would write to whatever file has the number now. rt_sigprocmask reads the address before it rejects the
  * operation. */
 __attribute__((no_sanitize("address", "thread", "undefined"))) static int
-read_word(unw_addr_space_t space, unw_word_t address, unw_word_t *value, int write, void *cursor)
+access_word(unw_addr_space_t space, unw_word_t address, unw_word_t *value, int write, void *cursor)
 {
     (void)space;
     (void)cursor;
-    if (write || address < 4096)
+    /* It writes only to its own copy of the registers. Refusing that would turn its fast path off. */
+    if (write) {
+        *(unw_word_t *)address = *value;
+        return 0;
+    }
+    if (address < 4096)
         return -UNW_EINVAL;
     if (address >> 12 != readable_page || (address + sizeof *value - 1) >> 12 != readable_page) {
         if (syscall(SYS_rt_sigprocmask, -1, address, NULL, sizeof *value) != 0 && errno == EFAULT)
@@ -54,7 +59,7 @@ bool unwinder_load(const char **problem)
     __typeof__(unw_get_accessors) *accessors = lookup_quietly(library, SYMBOL(unw_get_accessors));
     unw_addr_space_t *space = lookup_quietly(library, SYMBOL(unw_local_addr_space));
     if (accessors && space)
-        accessors(*space)->access_mem = read_word;
+        accessors(*space)->access_mem = access_word;
     trace = lookup_quietly(library, "unw_backtrace");
     *problem = "libunwind has no unw_backtrace";
     return trace != NULL;
