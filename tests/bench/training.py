@@ -1,0 +1,52 @@
+"""The benchmark's PyTorch steps. Reads "WORKLOAD PAUSED" lines, and answers each with the seconds for one step."""
+
+import ctypes
+import functools
+import sys
+import time
+from collections.abc import Callable
+
+import torch
+
+# Width, batch, tokens, element type, and steps for each answer.
+SIZES = {"launch-bound": (512, 8, 128, torch.float32, 4), "gpu-bound": (1024, 32, 1024, torch.bfloat16, 1)}
+
+
+@functools.cache
+def make_step(workload: str) -> Callable[[], None]:
+    width, batch, tokens, dtype, _ = SIZES[workload]
+    layer = torch.nn.TransformerEncoderLayer(width, 8, 4 * width, batch_first=True)
+    model = torch.nn.TransformerEncoder(layer, 6).to("cuda", dtype)
+    optimiser = torch.optim.AdamW(model.parameters())
+    inputs = torch.randn(batch, tokens, width, device="cuda", dtype=dtype)
+
+    def step() -> None:
+        optimiser.zero_grad()
+        model(inputs).square().mean().backward()
+        optimiser.step()
+
+    return step
+
+
+def main() -> None:
+    torch.set_float32_matmul_precision("high")
+    pause = getattr(ctypes.CDLL(None), "gpushim_pause_v1", lambda change: None)
+    make_step("launch-bound")()
+    print("ready", flush=True)
+    for line in sys.stdin:
+        workload, paused = line.split()
+        step, count = make_step(workload), SIZES[workload][-1]
+        if int(paused):
+            pause(1)
+        began = time.perf_counter()
+        for _ in range(count):
+            step()
+        torch.cuda.synchronize()
+        taken = time.perf_counter() - began
+        if int(paused):
+            pause(-1)
+        print(taken / count, flush=True)
+
+
+if __name__ == "__main__":
+    main()
