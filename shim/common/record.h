@@ -85,6 +85,7 @@ static inline uint64_t hash_step(uint64_t hash, uint64_t value)
 static inline uint64_t slot_check(const uint64_t words[SLOT_WORDS])
 {
     uint64_t check = RECORD_MAGIC;
+#pragma GCC unroll 8
     for (size_t i = 0; i < SLOT_WORDS; i++)
         check += words[i] * (2 * i + 0x9e3779b97f4a7c15ULL);
     return check | 1;

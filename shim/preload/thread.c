@@ -60,6 +60,7 @@ void thread_publish(const struct open_call *call)
     uint64_t words[SLOT_WORDS], check = 0;
     if (call) {
         memcpy(words, call, sizeof words);
+#pragma GCC unroll 8
         for (size_t i = 0; i < SLOT_WORDS; i++)
             atomic_store_explicit(&self.slot->words[i], words[i], memory_order_relaxed);
         check = slot_check(words);

@@ -1,9 +1,9 @@
 """Measures what gpushim costs on a real GPU.
 
-Launch-bound times differ by 10% from one process to the next. So each setting gets a process, they take turns, and
-the whole set is started several times. A figure is the median over paired turns, with the quartiles in brackets.
-"Against plain" pairs two processes. "Against paused" pairs two turns of one process, which is far steadier, and
-"paused" is what that leaves out.
+Launch-bound times differ by 10% from one process to the next. So each setting gets a process, they take
+turns, and the whole set is started several times. A figure is the median over paired turns, with the
+quartiles in brackets. "Against plain" pairs two processes. "Against paused" pairs two turns of one process,
+which is far steadier, and "paused" is what that leaves out.
 """
 
 import argparse
@@ -98,7 +98,8 @@ def print_footprint(team: list[Worker]) -> None:
             shares.append(f"poller {poller / elapsed:.2%}, monitor {watching / elapsed:.2%}")
         print(
             f"{worker.setting.name}: adds {(resident_bytes(pid) - plain) / MIB:.1f} MiB; the monitor has "
-            f"{resident_bytes(monitor) / MIB:.1f} MiB. Of a core, idle: {shares[0]}; four busy streams: {shares[1]}"
+            f"{resident_bytes(monitor) / MIB:.1f} MiB.\n"
+            f"  Of a core, idle: {shares[0]}; four busy streams: {shares[1]}"
         )
 
 

@@ -1,4 +1,4 @@
-"""The benchmark's PyTorch steps. Reads "WORKLOAD PAUSED" lines, and answers each with the seconds for one step."""
+"""The benchmark's PyTorch steps. Answers each "WORKLOAD PAUSED" line with the seconds for one step."""
 
 import ctypes
 import functools

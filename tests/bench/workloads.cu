@@ -1,5 +1,4 @@
-// The benchmark's CUDA workloads. Reads "WORKLOAD PAUSED" lines, and answers each with the seconds for one
-// operation.
+// The benchmark's CUDA workloads. Answers each "WORKLOAD PAUSED" line with the seconds for one operation.
 #include <chrono>
 #include <thread>
 #include <vector>
