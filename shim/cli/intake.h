@@ -7,13 +7,20 @@ struct intake {
     struct record *record;
     uint64_t position;
     uint64_t blocked_since; /* when the event at `position` was first found reserved but unfinished, or 0 */
+    uint64_t suspect_until; /* the head when an event was last skipped: others before it get no wait */
+    uint64_t lost;          /* events that the library has dropped, as far as the model knows */
+    uint32_t slots_used;
     bool damaged;
     unsigned char garbled[SLOT_COUNT]; /* for how many readings in a row */
+    alignas(8) unsigned char copy[EVENT_SIZE_LIMIT];
     alignas(8) char tail[EVENT_SIZE_LIMIT + 1];
 };
 
 /* False if no complete event is next. The event is good until the next call. */
 bool intake_next(struct intake *intake, struct event *event);
+
+/* After a gap: has the poller say again where each stream stands. */
+void intake_ask_for_progress(struct intake *intake);
 
 /* Gives the room back to the program. */
 void intake_release(struct intake *intake);

@@ -112,6 +112,7 @@ static void act_on(struct monitor *monitor, const struct event *event, const str
         opening_watching(&monitor->log, topic_name(event->watching.topic), event->watching.on, event->tail);
         break;
     case EVENT_GAP:
+        intake_ask_for_progress(&monitor->intake);
         log_warning_quietly(
             &monitor->log,
             words("%s lost here; leaks, invalid frees and stale arguments are no longer reported",
@@ -163,8 +164,10 @@ static bool mend_queue(struct monitor *monitor, bool program_ended)
 {
     bool skipped = intake_skip_broken(&monitor->intake, monitor->model, program_ended);
     bool damaged = monitor->intake.damaged && !monitor->told_of_damage;
-    if (skipped || damaged)
+    if (skipped || damaged) {
         model_note_gap(monitor->model, skipped, monitor->model->now);
+        intake_ask_for_progress(&monitor->intake);
+    }
     if (damaged) {
         monitor->told_of_damage = true;
         log_warning(&monitor->log, "the program has overwritten part of gpushim's record, probably through a "

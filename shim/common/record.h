@@ -5,6 +5,7 @@
 #include <stdalign.h>
 #include <stdatomic.h>
 #include <stddef.h>
+#include <string.h>
 #include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
@@ -54,6 +55,7 @@ struct record {
     _Atomic uint64_t flushed;            /* how far it has been acted on and written */
     _Atomic uint32_t answers;            /* a futex: one of those two has moved */
     alignas(64) _Atomic uint64_t polled; /* when the poller last began a round that it finished */
+    _Atomic bool progress_wanted;        /* the monitor may have missed where the streams stand */
     struct slot slots[SLOT_COUNT];
     /* An event starts below QUEUE_SIZE and may run on past it, so none is split. */
     alignas(4096) unsigned char queue[QUEUE_SIZE + EVENT_SIZE_LIMIT];
@@ -70,10 +72,35 @@ static inline unsigned char *queue_at(struct record *record, uint64_t position)
     return record->queue + position % QUEUE_SIZE;
 }
 
+/* The last word of a span is its seal. */
 static inline uint64_t queue_span(uint64_t body_size, uint64_t tail_size)
 {
-    return (sizeof(struct event_header) + body_size + tail_size + QUEUE_ALIGNMENT - 1) &
+    return (sizeof(struct event_header) + body_size + tail_size + sizeof(uint64_t) + QUEUE_ALIGNMENT - 1) &
            -(uint64_t)QUEUE_ALIGNMENT;
+}
+
+/* Of the words between the stamp and the seal. */
+static inline uint64_t queue_sum(const unsigned char *event, uint64_t span)
+{
+    uint64_t sum = RECORD_MAGIC, word;
+    for (uint64_t at = sizeof word; at < span - sizeof word; at += sizeof word) {
+        memcpy(&word, event + at, sizeof word);
+        sum += word * (at + 0x9e3779b97f4a7c15ULL);
+    }
+    return sum;
+}
+
+/* So that a stray write into an event loses it, and does not make it say something else. */
+static inline void queue_seal(unsigned char *event, uint64_t span)
+{
+    uint64_t sum = queue_sum(event, span);
+    memcpy(event + span - sizeof sum, &sum, sizeof sum);
+}
+
+static inline bool queue_is_sealed(const unsigned char *event, uint64_t span)
+{
+    uint64_t sum = queue_sum(event, span);
+    return memcmp(event + span - sizeof sum, &sum, sizeof sum) == 0;
 }
 
 static inline uint64_t hash_step(uint64_t hash, uint64_t value)

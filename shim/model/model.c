@@ -128,6 +128,9 @@ void model_note_gap(struct model *model, uint64_t lost, uint64_t time)
     model->ledger.incomplete = true;
     model->changes++;
     streams_note_unseen(&model->streams, time);
+    /* The news that they finished may be what was lost. */
+    EACH (stream, model->streams.by_id)
+        stream->pending = 0;
 }
 
 void model_note_stopped(struct model *model, uint64_t from, uint64_t to)

@@ -92,9 +92,14 @@ static bool log_stack_of(json_t *object, void *data)
 
 void log_line(struct log *log, json_t *line, bool shown)
 {
-    json_any_object(line, log_stack_of, log);
-    log->written += write_json(log, line);
-    if (log->text.stream) {
+    /* Of the other lines, only these two can go on coming. */
+    bool repeats = get_is(line, "type", "status") || (get_is(line, "type", "warning") && !shown);
+    bool kept = !repeats || !log->full;
+    if (kept) {
+        json_any_object(line, log_stack_of, log);
+        log->written += write_json(log, line);
+    }
+    if (kept && log->text.stream) {
         const char *gap = get_is(line, "type", "finding") ? "\n" : "";
         fputs(gap, log->text.stream);
         print(log->text.stream, line, &(struct text_style){.pid = log->pid, .full = true});
@@ -130,16 +135,15 @@ void log_finding(struct log *log, json_t *finding)
     log_line(log, json_incref(finding), get_flag(finding, "shown"));
 }
 
-bool log_has_room(struct log *log, size_t bytes)
+bool log_has_room(struct log *log)
 {
-    log->written += bytes;
     if (!log->full && log->options->log_limit && log->written > log->options->log_limit) {
-        log->full = true;
         add_warning(log,
                     words("the log has reached GPUSHIM_LOG_LIMIT (%s); from here it has only findings, the "
                           "latest state and the summary",
                           bytes_text((int64_t)log->options->log_limit)),
                     false);
+        log->full = true;
     }
     return !log->full && log->json.stream;
 }
@@ -149,7 +153,7 @@ void log_state(struct log *log, json_t *state)
 {
     json_t *line = log_new_line(log, "state"), *memory = get(state, "memory");
     json_object_update(line, state);
-    if (log_has_room(log, 0)) {
+    if (log_has_room(log)) {
         if (json_equal(memory, log->memory))
             json_object_del(line, "memory");
         json_decref(log->memory);
@@ -172,15 +176,19 @@ void log_flush(struct log *log)
     const char *problem = NULL;
     for (size_t i = 0; i < 2 && log->json.stream && !problem; i++)
         if (fflush(files[i]->stream) != 0 || ferror(files[i]->stream))
-            problem = words("cannot write %s (%s); the logs end here, and findings go only to stderr",
+            problem = words("cannot write %.700s (%s); the logs end here, and findings go only to stderr",
                             files[i]->path, strerror(errno));
     if (!problem)
         return;
-    for (size_t i = 0; i < 2; i++) {
-        fclose(files[i]->stream);
-        files[i]->stream = NULL;
-    }
-    log_warning(log, problem);
+    /* Without this last line, the log would read as if the program had been killed. */
+    json_t *line = log_new_line(log, "warning");
+    put_text(line, "message", problem);
+    put_flag(line, "log_ends", true);
+    char *last = checked(json_dumps(line, JSON_COMPACT | JSON_REAL_PRECISION(16)));
+    log_files_abandon(&log->json, last);
+    log_files_abandon(&log->text, words("gpushim[%ld]: warning: %s", log->pid, problem));
+    free(last);
+    log_line(log, line, true);
 }
 
 void log_open(struct log *log, const struct model *model, const struct options *options, json_t *start)

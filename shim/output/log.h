@@ -14,7 +14,7 @@ struct log {
     const struct options *options;
     long pid;
     struct log_file json, text;
-    uint64_t written; /* to the larger file, the first */
+    uint64_t written; /* to whichever file took more for each line */
     bool full;        /* past GPUSHIM_LOG_LIMIT */
     off_t state_at;   /* when full: where the latest state begins, if it is the last line; otherwise -1 */
     char **places;    /* by stack number, once the stack is in the log: its site as text */
@@ -28,7 +28,8 @@ void log_open(struct log *log, const struct model *model, const struct options *
 /* A new line of this type, dated now. */
 json_t *log_new_line(const struct log *log, const char *type);
 
-/* Takes the line. It goes to both files whatever their size, and to stderr if `shown`. */
+/* Takes the line. It goes to both files, and to stderr if `shown`. Past the size limit the files do without
+ * status lines and quiet warnings. */
 void log_line(struct log *log, json_t *line, bool shown);
 
 /* On stderr too, or only in the log. */
@@ -50,5 +51,5 @@ void log_event(struct log *log, const struct event *event, const struct change *
 /* Logs the stack if need be, and gives its site as text. */
 const char *log_stack(struct log *log, const struct stack *stack);
 
-/* Counts bytes towards the limit, and says whether routine lines are still taken. */
-bool log_has_room(struct log *log, size_t bytes);
+/* Whether routine lines are still taken. The first time that they are not, it says so in the log. */
+bool log_has_room(struct log *log);

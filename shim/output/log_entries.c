@@ -46,7 +46,7 @@ static void log_memory(struct log *log, const char *type, const struct memory_ev
         end = put_field(end, ",\"stack_id\":", origin->stack->number);
     end = stpcpy(end, "}\n");
     fwrite_unlocked(line, 1, end - line, log->json.stream);
-    log->written += end - line;
+    size_t json_size = end - line;
 
     end = put_field(stpcpy(stpcpy(put_time(line, log, origin->time), " "), call), " ", memory->size);
     end = put_digits(stpcpy(stpcpy(stpcpy(end, " bytes, "), kind), ", 0x"), memory->address, 16, 1);
@@ -54,6 +54,8 @@ static void log_memory(struct log *log, const char *type, const struct memory_ev
     fwrite_unlocked(line, 1, end - line, log->text.stream);
     fputs_unlocked(place, log->text.stream);
     fputc_unlocked('\n', log->text.stream);
+    size_t text_size = end - line + strlen(place) + 1;
+    log->written += json_size > text_size ? json_size : text_size;
 }
 
 static void log_free(struct log *log, const struct event *event, const struct change *change)
@@ -142,7 +144,7 @@ void log_event(struct log *log, const struct event *event, const struct change *
 {
     int level = log->options->log_level, type = event->header.type;
     const struct work *work = change->work;
-    if (level == LOG_FINDINGS || !log_has_room(log, 0))
+    if (level == LOG_FINDINGS || !log_has_room(log))
         return;
     if (type == EVENT_ALLOCATION && event->memory.kind < MEMORY_FOREIGN)
         log_memory(log, "allocation", &event->memory, &change->origin);

@@ -3,12 +3,13 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdio_ext.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { ATTEMPT_LIMIT = 10000, BUFFER_SIZE = 256 * 1024 };
+enum { ATTEMPT_LIMIT = 10000, BUFFER_SIZE = 256 * 1024, SEARCH_SIZE = 4096 };
 
 /* A link on the way is followed only if it is the user's own, root's, or that of the folder's owner. */
 static int enter(int parent, const char *name, const char **problem)
@@ -51,7 +52,7 @@ static int create(int folder_fd, const char *folder, const char *stem, const cha
                   struct log_file *file)
 {
     snprintf(file->path, sizeof file->path, "%s/%s.%s", folder, stem, suffix);
-    int fd = openat(folder_fd, strrchr(file->path, '/') + 1, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    int fd = openat(folder_fd, strrchr(file->path, '/') + 1, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     file->stream = fd < 0 ? NULL : fdopen(fd, "w");
     return file->stream ? 0 : errno;
 }
@@ -97,4 +98,33 @@ const char *log_folder_problem(const char *folder)
         problem = strerror(errno);
     close(fd);
     return problem;
+}
+
+/* The start of the last line that begins at or before `limit`, or 0. */
+static off_t line_start(int fd, off_t limit)
+{
+    char bytes[SEARCH_SIZE];
+    for (off_t from; limit > 0; limit = from) {
+        from = limit > SEARCH_SIZE ? limit - SEARCH_SIZE : 0;
+        const char *newline =
+            pread(fd, bytes, limit - from, from) == limit - from ? memrchr(bytes, '\n', limit - from) : NULL;
+        if (newline)
+            return from + (newline - bytes) + 1;
+    }
+    return 0;
+}
+
+void log_files_abandon(struct log_file *file, const char *last_line)
+{
+    int fd = fileno(file->stream);
+    off_t length = (off_t)strlen(last_line) + 1, size = lseek(fd, 0, SEEK_END);
+    __fpurge(file->stream);
+    /* After the last whole line if that fits; otherwise in room that the file already has. */
+    off_t places[] = {line_start(fd, size), line_start(fd, size - length)};
+    bool written = false;
+    for (size_t i = 0; i < 2 && !written && places[i]; i++)
+        written = lseek(fd, places[i], SEEK_SET) == places[i] && dprintf(fd, "%s\n", last_line) == length &&
+                  ftruncate(fd, places[i] + length) == 0;
+    fclose(file->stream);
+    file->stream = NULL;
 }

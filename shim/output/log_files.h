@@ -17,3 +17,6 @@ const char *log_files_create(const char *folder, const char *host, long pid, str
 
 /* Creates the folder if need be. Returns NULL, or why no log could be made there. */
 const char *log_folder_problem(const char *folder);
+
+/* Closes a file that can take no more. It ends with `last_line`, if need be in place of its last lines. */
+void log_files_abandon(struct log_file *file, const char *last_line);

@@ -11,22 +11,26 @@
 #include "output/log.h"
 #include "output/words.h"
 
-enum { TIMELINE_LIMIT = 2000, STACK_ID_LIMIT = 1 << 21, RECENT_STATES = 2 };
+enum { TIMELINE_LIMIT = 2000, STACK_ID_LIMIT = 1 << 21, RECENT_STATES = 2, DAMAGED_LIMIT = 1000 };
+
+/* About what jansson allocates for an object or array, and for each member. */
+enum { CONTAINER_COST = 256, MEMBER_COST = 128 };
 
 struct reader {
     FILE *file;
     char *line;
-    size_t size, kept;
-    off_t at; /* of the current line */
+    size_t size;
+    size_t cost, kept; /* the memory that the line last parsed takes, and that all the lines kept take */
+    off_t at;          /* of the current line */
     json_t *log;
     const char *problem;
     int64_t damaged;
+    bool gave_up; /* the monitor could write no more, and said so */
     /* Where they are, newest first. The newest may have been torn as it was replaced. */
     off_t states[RECENT_STATES], memories[RECENT_STATES], *stacks;
     size_t stack_count, stride, memory_count;
 };
 
-/* A last line with no newline was cut off, and does not count. */
 static bool next_line(struct reader *reader)
 {
     reader->at += (off_t)reader->size;
@@ -43,8 +47,21 @@ static bool next_line(struct reader *reader)
     return !reader->problem;
 }
 
+/* Size alone is no bound: a line of "{}," takes a hundred times as much once it is parsed. */
+static size_t cost_of(const char *line, size_t size)
+{
+    size_t cost = size;
+    for (size_t i = 0; i < size; i++)
+        cost += line[i] == '{' || line[i] == '[' ? CONTAINER_COST : line[i] == ',' ? MEMBER_COST : 0;
+    return cost;
+}
+
 static json_t *parse(struct reader *reader)
 {
+    if ((reader->cost = cost_of(reader->line, reader->size)) > LOG_LINE_COST_LIMIT) {
+        reader->problem = "has a line with far more values than any gpushim log has";
+        return NULL;
+    }
     size_t skip = strncmp(reader->line, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
     json_t *line = json_loadb(reader->line + skip, reader->size - skip, 0, NULL);
     if (json_is_object(line))
@@ -121,7 +138,10 @@ static void keep(struct reader *reader, json_t *line)
     static const char *const lists[][2] = {
         {"watching", "watching"}, {"warning", "warnings"}, {"finding", "findings"}};
     const char *type = get_text(line, "type");
-    if (get_is(line, "type", "state"))
+    reader->gave_up |= get_flag(line, "log_ends");
+    if (get_is(line, "type", "start"))
+        reader->problem = "has the logs of several processes joined together; give them as separate files";
+    else if (get_is(line, "type", "state"))
         note_state(reader, get(line, "memory"));
     else if (get_is(line, "type", "stack"))
         note_stack(reader, get_number(line, "id"));
@@ -131,9 +151,9 @@ static void keep(struct reader *reader, json_t *line)
         if (strcmp(type, lists[i][0]) != 0)
             continue;
         json_array_append(get(reader->log, lists[i][1]), line);
-        if ((reader->kept += reader->size) > LOG_KEPT_LIMIT)
+        if ((reader->kept += reader->cost) > LOG_KEPT_LIMIT)
             reader->problem =
-                words("has over %d MiB of findings, more than a report can hold; read it with a JSON tool",
+                words("has more findings than fit in %d MiB of memory; read it with a JSON tool",
                       LOG_KEPT_LIMIT >> 20);
     }
 }
@@ -152,7 +172,9 @@ static void take_line(struct reader *reader)
         json_t *line = parse(reader);
         if (line)
             keep(reader, line);
-        reader->damaged += !line && !feof(reader->file);
+        /* A last line with no newline was cut off, which is no damage. */
+        if (!line && !feof(reader->file) && ++reader->damaged > DAMAGED_LIMIT)
+            reader->problem = words("has over %d lines that are not JSON objects", DAMAGED_LIMIT);
         json_decref(line);
     }
 }
@@ -164,10 +186,14 @@ static bool take_start(struct reader *reader)
         continue;
     json_t *start = any ? parse(reader) : NULL;
     int64_t format = get_number(start, "format");
-    if (!any && !reader->problem)
+    if (reader->problem)
+        return false;
+    if (!any)
         reader->problem = ferror(reader->file) ? strerror(errno) : "is empty, so not a gpushim log";
-    else if (any && strncmp(reader->line, "gpushim ", 8) == 0)
+    else if (strncmp(reader->line, "gpushim ", 8) == 0)
         reader->problem = "is the log for people; give the .jsonl file beside it";
+    else if (memchr(reader->line, 0, reader->size))
+        reader->problem = "is not UTF-8 text, so not a gpushim log (is it compressed, or saved as UTF-16?)";
     else if (!get_is(start, "type", "start") || format < 1)
         reader->problem = "is not a gpushim log";
     else if (format > LOG_FORMAT)
@@ -193,7 +219,7 @@ static bool attach_stack(json_t *object, void *data)
                        : NULL;
     if (!line)
         return false;
-    reader->kept += reader->size;
+    reader->kept += reader->cost;
     put(object, "stack", json_incref(get(line, "frames")));
     json_decref(line);
     return false;
@@ -215,7 +241,7 @@ static void conclude(struct reader *reader, bool running)
         put(log, "summary",
             json_pack("{ss sf sO* sO*}", "type", "summary", "t", get_real(state, "t"), "counts",
                       get(state, "counts"), "memory", get(state, "memory")));
-    if (running || get(log, "end"))
+    if (running || get(log, "end") || reader->gave_up)
         return;
     json_t *copy = json_deep_copy(state), *finding = abrupt_exit_from_state(copy, get_real(state, "t"));
     json_any_object(finding, attach_stack, reader);
@@ -256,8 +282,11 @@ json_t *log_read(const char *path, bool timeline, const char **problem)
     if (take_start(&reader))
         while (!reader.problem && next_line(&reader))
             take_line(&reader);
-    if (!(*problem = reader.problem))
+    if (!reader.problem && ferror(reader.file))
+        reader.problem = strerror(errno);
+    if (!reader.problem)
         conclude(&reader, running);
+    *problem = reader.problem;
     fclose(reader.file);
     free(reader.line);
     free(reader.stacks);

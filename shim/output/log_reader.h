@@ -3,7 +3,8 @@
 
 #include "diagnose/json.h"
 
-enum { LOG_LINE_LIMIT = 8 << 20, LOG_KEPT_LIMIT = 32 << 20 };
+/* A line's bytes; then, once parsed, the memory of one line and of all the findings and warnings. */
+enum { LOG_LINE_LIMIT = 8 << 20, LOG_LINE_COST_LIMIT = 48 << 20, LOG_KEPT_LIMIT = 192 << 20 };
 
 /* Gives {format, path, start, driver, watching, warnings, findings, state, summary, end, running,
  * damaged_lines}, as `gpushim report --json` prints it. A log with no end line, that no monitor is writing,

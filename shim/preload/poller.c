@@ -85,8 +85,12 @@ static bool poll_round(uint64_t *good_poll)
     if (parked) {
         outstanding = !stopped;
     } else {
-        for (struct stream *stream = all_streams; stream; stream = stream->next)
+        bool again = record->progress_wanted && atomic_exchange(&record->progress_wanted, false);
+        for (struct stream *stream = all_streams; stream; stream = stream->next) {
+            if (again)
+                stream->published.pending = 0;
             outstanding |= poll_stream(stream, *good_poll);
+        }
         record->polled = *good_poll = began;
     }
     pthread_mutex_unlock(&round_lock);

@@ -12,14 +12,14 @@
 #define FLUSH_WAIT (5 * SECOND)
 #define WAIT_STEP (10 * MILLISECOND)
 
-enum { TEXT_LIMIT = 16 * 1024, DOORBELL_STRIDE = QUEUE_SIZE / 8 };
+enum { TEXT_LIMIT = 16 * 1024, DOORBELL_STRIDE = QUEUE_SIZE / 8, RESERVE = 64 * 1024 };
 
 struct record *_Atomic record;
 
 /* The true head is private, so a scribbled record cannot send a write astray. */
 static struct {
     alignas(64) _Atomic uint64_t head;
-    alignas(64) _Atomic uint64_t unreported;
+    alignas(64) _Atomic uint64_t lost, reported;
     _Atomic uint64_t given_up_at; /* one past the tail at which the monitor last failed to answer */
     atomic_bool closed;
     pid_t monitor;
@@ -27,7 +27,7 @@ static struct {
 
 void queue_open(struct record *mapped, pid_t monitor)
 {
-    queue.head = queue.unreported = queue.given_up_at = 0;
+    queue.head = queue.lost = queue.reported = queue.given_up_at = 0;
     queue.closed = false;
     queue.monitor = monitor;
     record = mapped;
@@ -43,6 +43,11 @@ void queue_abandon(void)
     record = NULL;
 }
 
+static bool monitor_has_ended(void)
+{
+    return kill(queue.monitor, 0) != 0 && errno == ESRCH;
+}
+
 /* Counts steps rather than reading the clock, so that time spent stopped is not held against the monitor. */
 static bool await_monitor(struct record *shared, _Atomic uint64_t *counter, uint64_t goal, uint64_t limit)
 {
@@ -52,7 +57,7 @@ static bool await_monitor(struct record *shared, _Atomic uint64_t *counter, uint
         uint32_t answers = shared->answers;
         if (*counter >= goal && *counter <= queue.head)
             return true;
-        if (kill(queue.monitor, 0) != 0 && errno == ESRCH)
+        if (monitor_has_ended())
             break;
         uint64_t began = clock_now();
         futex_ring(&shared->doorbell);
@@ -64,21 +69,30 @@ static bool await_monitor(struct record *shared, _Atomic uint64_t *counter, uint
         return true;
     queue.given_up_at = shared->tail + 1;
     if (shared->declined != 1)
-        session_trouble(TROUBLE_MONITOR, "the monitor is not answering; the log is incomplete, and hangs and "
-                                         "faults may go unreported");
+        session_trouble(TROUBLE_MONITOR,
+                        "the monitor, process %d, %s; the log is incomplete, and hangs and faults may go "
+                        "unreported",
+                        queue.monitor, monitor_has_ended() ? "has ended" : "is not answering");
     return false;
+}
+
+/* The last of the room is kept for the rare events whose loss would turn into a wrong account of the run. */
+static uint64_t room_for(enum event_type type)
+{
+    bool decisive = type == EVENT_EXIT || type == EVENT_FAULT || type == EVENT_PAUSED;
+    return decisive ? QUEUE_SIZE : QUEUE_SIZE - RESERVE;
 }
 
 /* Returns the position after the event, or 0. */
 static uint64_t write_event(struct record *shared, struct event_header *header, const void *body,
-                            const void *tail)
+                            const void *tail, uint64_t room)
 {
     uint64_t span = queue_span(header->body_size, header->tail_size), start;
     for (;;) {
         uint64_t read = atomic_load_explicit(&shared->tail, memory_order_acquire);
         start = atomic_load_explicit(&queue.head, memory_order_relaxed);
-        if (start + span - read > QUEUE_SIZE) {
-            uint64_t goal = start > QUEUE_SIZE ? start + span - QUEUE_SIZE : span;
+        if (start + span - read > room) {
+            uint64_t goal = start + span > room ? start + span - room : span;
             if (!await_monitor(shared, &shared->tail, goal, ROOM_WAIT))
                 return 0;
         } else if (atomic_compare_exchange_weak(&queue.head, &start, start + span)) {
@@ -95,6 +109,7 @@ static uint64_t write_event(struct record *shared, struct event_header *header, 
     memcpy(place + sizeof *header, body, header->body_size);
     if (tail)
         memcpy(place + sizeof *header + header->body_size, tail, header->tail_size);
+    queue_seal(place, span);
     atomic_store_explicit((_Atomic uint64_t *)place, queue_stamp(start), memory_order_release);
     atomic_store_explicit(&shared->head, start + span, memory_order_relaxed);
 #ifdef __SANITIZE_THREAD__
@@ -105,14 +120,17 @@ static uint64_t write_event(struct record *shared, struct event_header *header, 
     return start + span;
 }
 
-static bool report_gap(struct record *shared)
+/* The event holds the total so far, so threads that race here only repeat each other. */
+static bool report_gap(struct record *shared, uint64_t room)
 {
-    struct number_event gap = {atomic_exchange(&queue.unreported, 0)};
-    struct event_header header = {.time = clock_now(), .type = EVENT_GAP, .body_size = sizeof gap};
-    if (!gap.value || write_event(shared, &header, &gap, NULL))
+    struct number_event gap = {queue.lost};
+    if ((uint64_t)gap.value == queue.reported)
         return true;
-    queue.unreported += gap.value;
-    return false;
+    struct event_header header = {.time = clock_now(), .type = EVENT_GAP, .body_size = sizeof gap};
+    if (!write_event(shared, &header, &gap, NULL, room))
+        return false;
+    queue.reported = gap.value;
+    return true;
 }
 
 static uint64_t put(enum event_type type, const void *body, size_t body_size, const void *tail,
@@ -122,11 +140,10 @@ static uint64_t put(enum event_type type, const void *body, size_t body_size, co
     if (!shared || queue.closed)
         return 0;
     struct event_header header = {0, clock_now(), self.stack, self.id, type, self.call, body_size, tail_size};
-    uint64_t end = 0;
-    if (!queue.unreported || report_gap(shared))
-        end = write_event(shared, &header, body, tail);
-    if (!end) {
-        queue.unreported++;
+    uint64_t room = room_for(type);
+    uint64_t end = report_gap(shared, room) ? write_event(shared, &header, body, tail, room) : 0;
+    if (!end && type != EVENT_FLUSH) {
+        queue.lost++;
         shared->lost++;
     }
     return end;

@@ -24,14 +24,14 @@
 /* The clones share the program's memory and the caller's errno, so they use no libc and no sanitizer. */
 #define RAW __attribute__((no_sanitize("address", "thread", "undefined")))
 
-enum { CLONE_STACK = 16 * 1024, ENVIRONMENT_LIMIT = 4096 };
+enum { CLONE_STACK = 16 * 1024 };
 
 /* glibc's clone under the name that the sanitizers leave alone. */
 int __clone(int (*run)(void *), void *stack, int flags, void *argument, ...);
 
 static struct {
     char path[PATH_MAX], pid[16];
-    const char *arguments[5], *environment[ENVIRONMENT_LIMIT];
+    const char *arguments[5], **environment;
     int record_fd, proc_fd;
     bool stay, keep_stderr;
     long descriptor_limit;
@@ -49,7 +49,7 @@ void spawn_note_stderr(void)
     errno = saved_errno;
 }
 
-/* A redirection to a terminal, a pipe or a file that is only written counts as stderr still. */
+/* A redirection to a terminal or a pipe counts as stderr still. */
 bool spawn_stderr_unchanged(void)
 {
     struct stat now;
@@ -86,6 +86,7 @@ RAW static int become_monitor(void *unused)
     long null = raw(SYS_open, (long)"/dev/null", O_RDWR, 0);
     for (long fd = 0; fd < (plan.keep_stderr ? STDERR_FILENO : RECORD_FD); fd++)
         raw(SYS_dup2, null, fd, 0);
+    raw(SYS_fcntl, STDERR_FILENO, F_SETFD, 0);
     raw(SYS_dup2, shared, RECORD_FD, 0);
     raw(SYS_dup2, proc, PROC_FD, 0);
     close_from(PROC_FD + 1);
@@ -128,6 +129,19 @@ void spawn_path_beside(char *path, size_t size, const char *name)
         path[0] = '\0';
 }
 
+/* Kubernetes can give a process many thousands of variables, so there is no fixed limit. */
+static const char **environment_without_loader(void)
+{
+    size_t count = 0, kept = 0;
+    while (environ && environ[count])
+        count++;
+    const char **environment = calloc(count + 1, sizeof *environment);
+    for (size_t i = 0; environment && i < count && environ[i]; i++)
+        if (strncmp(environ[i], "LD_", 3) != 0)
+            environment[kept++] = environ[i];
+    return environment;
+}
+
 static void make_plan(void)
 {
     struct stat file;
@@ -137,12 +151,6 @@ static void make_plan(void)
     snprintf(plan.pid, sizeof plan.pid, "%d", getpid());
     memcpy(plan.arguments, (const char *[]){"gpushim", "monitor", plan.pid, GPUSHIM_VERSION, NULL},
            sizeof plan.arguments);
-
-    size_t count = 0;
-    for (char **entry = environ; entry && *entry && count < ENVIRONMENT_LIMIT - 1; entry++)
-        if (strncmp(*entry, "LD_", 3) != 0)
-            plan.environment[count++] = *entry;
-    plan.environment[count] = NULL;
 
     /* An orphan would come back to PID 1 or a subreaper as its child, so there the go-between stays as the
      * parent. */
@@ -199,11 +207,16 @@ static struct record *create_record(void)
 
 bool spawn_monitor(void)
 {
+    if (!(plan.environment = environment_without_loader())) {
+        session_trouble(TROUBLE_MONITOR, "out of host memory; nothing is watched");
+        return false;
+    }
     make_plan();
     plan.record_fd = -1;
     plan.proc_fd = open("/proc/self", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     struct record *mapped = plan.proc_fd < 0 ? NULL : create_record();
     int error = mapped ? run_plan() : errno;
+    free(plan.environment);
     close(plan.record_fd);
     close(plan.proc_fd);
     if (!mapped) {
