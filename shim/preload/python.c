@@ -106,9 +106,10 @@ static const char *innermost_frame(const struct python_layout *layout)
 }
 
 /* In 3.10 each frame is an object, complete from the start, that holds its instruction's index. */
-static size_t walk_frame_objects(const struct python_layout *layout, const char *frame,
+static size_t walk_frame_objects(const struct python_layout *layout, const char **next,
                                  struct python_frame *restrict frames, size_t limit)
 {
+    const char *frame = *next;
     struct last_file file = {0};
     size_t count = 0;
     for (; frame && count < limit; frame = python_pointer_at(frame, layout->frame.previous)) {
@@ -116,12 +117,14 @@ static size_t walk_frame_objects(const struct python_layout *layout, const char 
         int32_t instruction = python_int_at(frame, layout->frame.instruction);
         frames[count++] = frame_at(code, code_identity(layout, code, &file), instruction);
     }
+    *next = frame;
     return count;
 }
 
-static size_t walk_interpreter_frames(const struct python_layout *layout, const char *frame,
+static size_t walk_interpreter_frames(const struct python_layout *layout, const char **next,
                                       struct python_frame *restrict frames, size_t limit)
 {
+    const char *frame = *next;
     struct last_file file = {0};
     size_t count = 0;
     for (; frame && count < limit; frame = python_pointer_at(frame, layout->frame.previous)) {
@@ -139,7 +142,27 @@ static size_t walk_interpreter_frames(const struct python_layout *layout, const 
             continue;
         frames[count++] = frame_at(code, code_identity(layout, code, &file), instruction);
     }
+    *next = frame;
     return count;
+}
+
+static size_t walk(const struct python_layout *layout, const char **next, struct python_frame *frames,
+                   size_t limit)
+{
+    return layout->minor == 10 ? walk_frame_objects(layout, next, frames, limit)
+                               : walk_interpreter_frames(layout, next, frames, limit);
+}
+
+/* Where the last `count` links of the chain begin. */
+static const char *outermost(const struct python_layout *layout, const char *frame, size_t count)
+{
+    for (const char *lead = frame; lead; lead = python_pointer_at(lead, layout->frame.previous)) {
+        if (count)
+            count--;
+        else
+            frame = python_pointer_at(frame, layout->frame.previous);
+    }
+    return frame;
 }
 
 size_t python_frames(struct python_frame *frames, size_t limit)
@@ -148,6 +171,13 @@ size_t python_frames(struct python_frame *frames, size_t limit)
         return 0;
     const struct python_layout *layout = &python_interpreter.layout;
     const char *frame = innermost_frame(layout);
-    return layout->minor == 10 ? walk_frame_objects(layout, frame, frames, limit)
-                               : walk_interpreter_frames(layout, frame, frames, limit);
+    size_t outer = limit / 4, count = walk(layout, &frame, frames, limit - outer);
+    if (!frame || !outer)
+        return count;
+    const char *resume = outermost(layout, frame, outer);
+    if (resume != frame) {
+        frames[count++] = (struct python_frame){0};
+        resume = outermost(layout, resume, --outer);
+    }
+    return count + walk(layout, &resume, frames + count, outer);
 }

@@ -8,8 +8,8 @@ enum python_support { PYTHON_ABSENT, PYTHON_READABLE, PYTHON_UNKNOWN_VERSION, PY
 
 /* Valid only until the calling thread returns to the interpreter. */
 struct python_frame {
-    const void *code;
-    uint64_t key; /* differs between source positions, also when a code object's address is reused */
+    const void *code; /* NULL where frames were left out */
+    uint64_t key;     /* differs between source positions, also when a code object's address is reused */
     int32_t instruction;
 };
 
@@ -23,7 +23,8 @@ struct python_place {
  * functions below, from one thread. `version` gets "3.12.3", or "" if there is no interpreter. */
 enum python_support python_attach(void *(*lookup)(const char *name), char version[16]);
 
-/* Innermost first. Takes no lock and allocates nothing. 0 for a thread with no frames. */
+/* Innermost first. Takes no lock and allocates nothing. 0 for a thread with no frames. A stack deeper than
+ * `limit` keeps both its ends, since the script's own frames are the outermost. */
 size_t python_frames(struct python_frame *frames, size_t limit);
 
 void python_describe(const struct python_frame *frame, struct python_place *place);

@@ -92,6 +92,10 @@ static int line_of(const struct python_layout *layout, const struct python_frame
 
 void python_describe(const struct python_frame *frame, struct python_place *place)
 {
+    if (!frame->code) {
+        *place = (struct python_place){.file = "<frames left out>", .function = "...", .line = NO_LINE};
+        return;
+    }
     /* Since the walk, another thread may have begun finalising, whose last step frees interned names. */
     if (python_interpreter.is_finalizing()) {
         *place = (struct python_place){.file = "?", .function = "?", .line = NO_LINE};

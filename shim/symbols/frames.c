@@ -9,6 +9,7 @@
 #include <string.h>
 
 #define WRAPPER_PREFIX "__wrapper__device_stub_"
+#define TORCH_LIBRARY "/torch/lib/lib"
 
 static bool starts_with(const char *text, const char *prefix)
 {
@@ -111,18 +112,47 @@ static bool is_kernel_stand_in(const struct frame *frame, const struct frame *ca
            same_unqualified(wrapper + strlen(WRAPPER_PREFIX), frame->function);
 }
 
+/* PyTorch's libraries show where its Python files are, also in a source tree or a pip --target folder. */
+static bool is_beside_torch(const struct frame *frame, const char *torch_library)
+{
+    return frame->python && frame->file && torch_library &&
+           strncmp(frame->file, torch_library,
+                   strstr(torch_library, TORCH_LIBRARY) - torch_library + strlen("/torch/")) == 0;
+}
+
 void frames_mark_user(struct frame *frames, size_t count)
 {
-    bool has_script = false;
-    for (size_t i = 0; i < count && !has_script; i++)
-        has_script = frames[i].python && owner_by_name(&frames[i]) == OWNER_USER;
+    const char *torch_library = NULL;
+    bool has_script = false, has_python = count && frames[count - 1].python, in_interpreter = false;
+    for (const struct frame *frame = frames; frame < frames + count && !has_script; frame++) {
+        if (frame->module && strstr(frame->module, TORCH_LIBRARY))
+            torch_library = frame->module;
+        has_script =
+            frame->python && owner_by_name(frame) == OWNER_USER && !is_beside_torch(frame, torch_library);
+    }
 
     size_t inside = frames_inside_cuda(frames, count);
     for (size_t i = 0; i < count; i++) {
-        enum owner owner = i < inside ? OWNER_SYSTEM : owner_by_name(&frames[i]);
+        /* What called the interpreter, such as a program that embeds it, is further out than the script. */
+        in_interpreter = has_python && !frames[i].python &&
+                         (in_interpreter || is_interpreter_function(frames[i].function));
+        bool folded = i < inside || in_interpreter || is_beside_torch(&frames[i], torch_library);
+        enum owner owner = folded ? OWNER_SYSTEM : owner_by_name(&frames[i]);
         frames[i].user = (owner == OWNER_USER || (owner == OWNER_PACKAGE && !has_script)) &&
                          !(i > 0 && is_kernel_stand_in(&frames[i], &frames[i - 1]));
     }
+}
+
+const struct frame *frames_site(const struct frame *frames, size_t count)
+{
+    const struct frame *landmark = NULL;
+    for (const struct frame *frame = frames; frame < frames + count; frame++) {
+        if (frame->user)
+            return frame;
+        if (!landmark && (frame->python || is_backward_step(frame->function)))
+            landmark = frame;
+    }
+    return landmark;
 }
 
 bool frames_runtime_call(const struct frame *frames, size_t count, char *name, size_t size)

@@ -15,7 +15,7 @@ static const char system_modules[] =
     /* The languages' own. */
     "libc.so* libc-[0-9]* libpthread[.-]* libdl[.-]* ld-linux* ld-[0-9]* linux-vdso* libstdc++.* libc++.* "
     "libc++abi.* libgcc_s[.-]* libgomp[.-]* libomp.* libiomp5.* libffi[.-]* lib[atl]san.* "
-    "python python[23] python[23].[0-9]* libpython[23]* "
+    "python python[23] python[23].[0-9]* libpython[23]* pypy pypy[23]* libpypy* "
     /* Frameworks, also where they are not installed as packages. */
     "libtorch.* libtorch_* libc10.* libc10_* libcaffe2_* libtriton.* __triton_launcher* cuda_utils.* "
     "libjax_* "
@@ -53,8 +53,14 @@ static const char frameworks[] =
     "_pytest/* pytest/* pluggy/*";
 
 static const char system_python_files[] =
-    "<frozen* <eval_with_key>* */lib/python[23]*/* */lib64/python[23]*/* */torchinductor_*/* "
+    "<frozen* <frames* <eval_with_key>* */lib/python[23]*/* */lib64/python[23]*/* */torchinductor_*/* "
     "*/torch_compile_cache/*";
+
+static const char interpreter_functions[] = "_Py* Py_* Py[A-Z]*_* cfunction_* method_vectorcall*";
+
+static const char backward_steps[] =
+    "torch::autograd::*Backward*::apply torch::autograd::AccumulateGrad::apply "
+    "torch::autograd::CppNode<*>::apply";
 
 static bool matches(const char *patterns, const char *text)
 {
@@ -75,6 +81,15 @@ static const char *base_name(const char *path)
     return slash ? slash + 1 : path;
 }
 
+/* torch.compile names what it generates "c" and a hash, in a cache that users often move. */
+static bool is_generated_by_torch(const char *path)
+{
+    enum { HASH_LENGTH = 51 };
+    const char *name = base_name(path);
+    return *name == 'c' && strspn(name + 1, "abcdefghijklmnopqrstuvwxyz234567") == HASH_LENGTH &&
+           name[1 + HASH_LENGTH] == '.';
+}
+
 /* OWNER_USER for a path outside the folders of installed packages. */
 static enum owner package_owner(const char *path)
 {
@@ -89,7 +104,7 @@ static enum owner package_owner(const char *path)
 enum owner module_owner(const char *path)
 {
     if (!path || matches(system_modules, base_name(path)) ||
-        matches("*/lib-dynload/* */torchinductor_*/*", path))
+        matches("*/lib-dynload/* */torchinductor_*/*", path) || is_generated_by_torch(path))
         return OWNER_SYSTEM;
     return package_owner(path);
 }
@@ -101,10 +116,11 @@ enum owner python_file_owner(const char *path)
     enum owner owner = package_owner(path);
     if (owner != OWNER_USER)
         return owner;
-    if (matches(system_python_files, path))
+    if (matches(system_python_files, path) || is_generated_by_torch(path))
         return OWNER_SYSTEM;
-    /* The launcher that pip writes for a package's command. */
-    if (matches("*/bin/*", path) && !strchr(base_name(path), '.'))
+    /* The launcher that pip writes for a package's command, and the one that multiprocessing passes with -c.
+     */
+    if ((matches("*/bin/*", path) && !strchr(base_name(path), '.')) || strcmp(path, "<string>") == 0)
         return OWNER_PACKAGE;
     return OWNER_USER;
 }
@@ -117,6 +133,16 @@ bool is_system_source(const char *path)
 bool is_system_function(const char *function)
 {
     return matches(system_functions, function);
+}
+
+bool is_interpreter_function(const char *function)
+{
+    return matches(interpreter_functions, function);
+}
+
+bool is_backward_step(const char *function)
+{
+    return matches(backward_steps, function);
 }
 
 bool is_named_like_runtime_call(const char *function)

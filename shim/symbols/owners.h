@@ -13,6 +13,10 @@ enum owner module_owner(const char *path);
 enum owner python_file_owner(const char *path);
 bool is_system_source(const char *path);
 bool is_system_function(const char *function);
+bool is_interpreter_function(const char *function);
+
+/* True for the function in which PyTorch differentiates one operation, such as MmBackward0::apply. */
+bool is_backward_step(const char *function);
 
 /* These go by the name's family, so a user's wrapper such as cudaMallocChecked matches too. */
 bool is_named_like_runtime_call(const char *function);

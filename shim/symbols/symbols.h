@@ -43,6 +43,10 @@ size_t symbols_resolve(struct symbols *symbols, uint64_t return_address, const s
  * ones. */
 void frames_mark_user(struct frame *frames, size_t count);
 
+/* The one frame to give as a marked stack's place: the user's innermost. With none of theirs, the step of a
+ * backward pass, else the innermost Python frame, else NULL. */
+const struct frame *frames_site(const struct frame *frames, size_t count);
+
 /* Writes the runtime call that the user made ("cudaMallocManaged"), if the stack passes through the runtime.
  */
 bool frames_runtime_call(const struct frame *frames, size_t count, char *name, size_t size);

@@ -192,6 +192,17 @@ def limit():
     for most in (0, 1, 2):
         expect([place[1] for place in probe.stack(most)[1]], ["stack", "limit"][:most])
 
+    def descend(depth):
+        return descend(depth - 1) if depth else [place[1] for place in probe.stack(64)[1]]
+
+    shallow = descend(0)
+    for depth in range(100):
+        names, whole = descend(depth), ["stack", *["descend"] * depth, *shallow[1:]]
+        expect(len(names) <= 64, True)
+        expect(names[:48], whole[:48])
+        expect(names[-8:], whole[-8:])
+        expect("..." in names, names != whole)
+
 
 @scenario
 def threads():

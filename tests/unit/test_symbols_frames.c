@@ -109,6 +109,47 @@ static void with_no_script_an_installed_package_is_the_users(void **state)
                  PYTHON("/usr/lib/python3.12/threading.py"));
 }
 
+static void a_spawned_worker_of_a_package_is_not_blamed_on_its_command_line(void **state)
+{
+    (void)state;
+    ASSERT_STACK("U.U", "", PYTHON(PACKAGES "vllm/worker.py"),
+                 PYTHON("/usr/lib/python3.12/multiprocessing/spawn.py"), PYTHON("<string>"));
+    ASSERT_STACK("U.", "", PYTHON("/home/ada/train.py"), PYTHON("<string>"));
+}
+
+static void pytorch_and_its_generated_code_fold_wherever_they_are(void **state)
+{
+    (void)state;
+    ASSERT_STACK("...UU", "", NATIVE(NULL, "/src/pytorch/torch/lib/libtorch_cuda.so"),
+                 PYTHON("/src/pytorch/torch/nn/functional.py"),
+                 PYTHON("/scratch/2x/c2xk5ulvz6f4hbzvjd7rrxqk3mnyq6w3l7vq2tjzzsfyb4e6oa5d.py"),
+                 PYTHON("/src/pytorch/torch_demo/conv.py"), PYTHON("/home/ada/torch/train.py"));
+}
+
+static void a_program_that_embeds_python_comes_after_its_script(void **state)
+{
+    (void)state;
+    ASSERT_STACK("U....U", "", SOURCE("launch", "/src/extension.cu"), NATIVE("cfunction_call", APP),
+                 NATIVE("_PyEval_EvalFrameDefault", APP), NATIVE("run_mod", APP),
+                 SOURCE("main", "/src/host.c"), PYTHON("/home/ada/plugin.py"));
+    ASSERT_STACK(".U", "", NATIVE("_PyEval_EvalFrameDefault", "/usr/lib/libpython3.9.so"),
+                 SOURCE("main", "/src/host.c"));
+}
+
+static void with_no_frame_of_the_users_the_site_is_the_most_telling_one(void **state)
+{
+    (void)state;
+    struct frame frames[] = {
+        NATIVE("at::native::gather_backward", PACKAGES "torch/lib/libtorch_cpu.so"),
+        NATIVE("torch::autograd::generated::GatherBackward0::apply", PACKAGES "torch/lib/libtorch_cpu.so"),
+        PYTHON(PACKAGES "torch/autograd/graph.py"), PYTHON("/home/ada/train.py")};
+    frames_mark_user(frames, 4);
+    assert_null(frames_site(frames, 1));
+    assert_ptr_equal(frames_site(frames, 3), &frames[1]);
+    assert_ptr_equal(frames_site(frames + 2, 1), &frames[2]);
+    assert_ptr_equal(frames_site(frames, 4), &frames[3]);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -119,6 +160,10 @@ int main(void)
         cmocka_unit_test(toolkit_headers_and_libraries_are_skipped),
         cmocka_unit_test(a_script_is_the_users_and_the_framework_is_not),
         cmocka_unit_test(with_no_script_an_installed_package_is_the_users),
+        cmocka_unit_test(a_spawned_worker_of_a_package_is_not_blamed_on_its_command_line),
+        cmocka_unit_test(pytorch_and_its_generated_code_fold_wherever_they_are),
+        cmocka_unit_test(a_program_that_embeds_python_comes_after_its_script),
+        cmocka_unit_test(with_no_frame_of_the_users_the_site_is_the_most_telling_one),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
