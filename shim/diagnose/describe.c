@@ -39,8 +39,9 @@ json_t *describe_origin(const struct model *model, const struct origin *origin, 
     put_number(object, "thread", origin->thread);
     if (!stack)
         return object;
-    if (stack->user)
-        put(object, "site", describe_frame(stack->user));
+    if (stack->place)
+        put(object, "site", describe_frame(stack->place));
+    put_flag(object, "python_unreadable", model->has_interpreter && !model->watching[TOPIC_PYTHON]);
     put_flag(object, "no_python_frames", model->watching[TOPIC_PYTHON] && !stack->has_python);
     if (detail == FULL)
         put(object, "stack", describe_frames(stack));

@@ -94,6 +94,7 @@ void model_add_stack(struct model *model, uint64_t id, struct frame *frames, siz
             stack->site = hash_frame(stack->site, frame);
         }
     }
+    stack->place = frames_site(frames, count);
     if (!(stack->number & (stack->number - 1)))
         model->numbered =
             checked(reallocarray(model->numbered, 2UL * stack->number, sizeof *model->numbered));
@@ -287,6 +288,7 @@ struct change model_apply(struct model *model, const struct event *event)
         break;
     case EVENT_WATCHING:
         model->watching[event->watching.topic % TOPIC_COUNT] = event->watching.on;
+        model->has_interpreter |= event->watching.topic == TOPIC_PYTHON;
         break;
     case EVENT_CONTEXT_END:
         streams_end_context(&model->streams, event->context.context);

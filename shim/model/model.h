@@ -24,7 +24,7 @@ struct model {
     size_t stack_bytes;
     char call_names[CALL_ID_LIMIT][CALL_NAME_SIZE];
     struct device devices[DEVICE_LIMIT];
-    bool lazy_loading, launches_block;
+    bool lazy_loading, launches_block, has_interpreter;
     bool watching[TOPIC_COUNT];
 
     struct open_call calls[SLOT_COUNT];

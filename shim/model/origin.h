@@ -14,7 +14,8 @@ struct stack {
     uint32_t number; /* its id in the log */
     struct frame *frames;
     size_t count;
-    const struct frame *user; /* the first of the user's own, or NULL */
+    const struct frame *user;  /* the first of the user's own, or NULL */
+    const struct frame *place; /* that one, else the most telling of a framework's, or NULL */
     char runtime_call[64];
     bool has_python;
     UT_hash_handle hh;

@@ -58,7 +58,7 @@ void say_stack(struct page *page, const json_t *thing)
 {
     const json_t *site = get(thing, "site");
     size_t shown = 0, width = 0, room = page_room(page, FRAMES_ON_ONE_SCREEN);
-    page->needs_debug_info |= site && !get(site, "file");
+    page->needs_debug_info |= get_flag(site, "user") && !get(site, "file");
     EACH_ITEM (frame, get(thing, "stack"))
         if (is_shown(page, thing, frame) && shown++ < room && strlen(frame_name(frame)) > width)
             width = strlen(frame_name(frame));
@@ -76,4 +76,7 @@ void say_stack(struct page *page, const json_t *thing)
     say_rest(page, (int64_t)shown, room);
     if (get_flag(thing, "no_python_frames"))
         say(page, "  This thread has no Python frames, as in a backward pass.");
+    if (get_flag(thing, "python_unreadable"))
+        say(page,
+            "  These are native frames only: Python lines need CPython 3.10 to 3.14, not free-threaded.");
 }

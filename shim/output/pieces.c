@@ -204,7 +204,7 @@ void say_sites(struct page *page, const char *heading, const json_t *sites)
         if (shown == page_room(page, 5))
             break;
         shown++;
-        page->needs_debug_info |= get(site, "site") && !get(get(site, "site"), "file");
+        page->needs_debug_info |= get_flag(get(site, "site"), "user") && !get(get(site, "site"), "file");
         say(page, "  %10s  %s%s: %s%s, %s, %s, peak %s%s", bytes_text(get_number(site, "unfreed_bytes")),
             site_text(site), get(site, "name") ? words(" \"%s\"", get_text(site, "name")) : "",
             get_text(site, "memory"), device_text(site),
