@@ -42,6 +42,7 @@ int finish_output(int status)
     if (fflush(stdout) == 0 && !ferror(stdout))
         return status;
     complain("cannot write the output%s", errno ? words(": %s", strerror(errno)) : "");
+    clearerr(stdout);
     return status ? status : EXIT_FAILURE;
 }
 

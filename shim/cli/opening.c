@@ -8,7 +8,7 @@
 #include "cli/tally.h"
 #include "output/words.h"
 
-enum { COMMAND_LIMIT = 16 * 1024 };
+enum { COMMAND_LIMIT = 16 * 1024, ANCESTOR_LIMIT = 8 };
 
 static const char *const shown_variables[] = {"CUDA_VISIBLE_DEVICES",
                                               "CUDA_LAUNCH_BLOCKING",
@@ -47,6 +47,9 @@ static void put_rank(json_t *start)
         put(start, "world_size", number_in(launchers[i].size));
         put_text(start, "job", job && strcmp(job, "none") != 0 ? job : getenv(launchers[i].jobs[1]));
     }
+    /* torchrun's default id is "none". Its meeting point still tells two jobs apart. */
+    if (get(start, "rank") && !get(start, "job") && getenv("MASTER_ADDR") && getenv("MASTER_PORT"))
+        put_text(start, "job", words("%s:%s", getenv("MASTER_ADDR"), getenv("MASTER_PORT")));
 }
 
 static json_t *command_of(const struct process *process)
@@ -57,6 +60,24 @@ static json_t *command_of(const struct process *process)
     for (ssize_t at = 0; at < length; at += (ssize_t)strlen(text + at) + 1)
         json_array_append_new(command, json_text(text + at));
     return command;
+}
+
+/* So that a merge can tell a rank from its children, which inherit its variables. */
+static json_t *ancestors_of(const struct process *process)
+{
+    char text[4096];
+    json_t *ancestors = json_array();
+    read_small_file(process->folder, "status", text, sizeof text);
+    for (const char *field;
+         json_array_size(ancestors) < ANCESTOR_LIMIT && (field = strstr(text, "\nPPid:"));) {
+        long parent = strtol(field + strlen("\nPPid:"), NULL, 10);
+        if (!parent)
+            break;
+        json_array_append_new(ancestors, json_integer(parent));
+        if (read_small_file(AT_FDCWD, words("/proc/%ld/status", parent), text, sizeof text) <= 0)
+            break;
+    }
+    return ancestors;
 }
 
 static json_t *debugger_of(const struct process *process)
@@ -74,15 +95,13 @@ static json_t *debugger_of(const struct process *process)
 json_t *opening_start(const struct process *process)
 {
     struct utsname system;
-    struct timespec now;
     uname(&system);
-    clock_gettime(CLOCK_REALTIME, &now);
     json_t *environment = json_object();
-    json_t *start =
-        json_pack("{ss sf si ss sf so si}", "type", "start", "t", 0.0, "format", LOG_FORMAT, "version",
-                  GPUSHIM_VERSION, "time", (double)now.tv_sec + (double)now.tv_nsec / 1e9, "host",
-                  json_text(system.nodename), "pid", process->pid);
+    json_t *start = json_pack("{ss sf si ss sf so si}", "type", "start", "t", 0.0, "format", LOG_FORMAT,
+                              "version", GPUSHIM_VERSION, "time", wall_seconds(), "host",
+                              json_text(system.nodename), "pid", process->pid);
     put_text(start, "run", getenv(RUN_VARIABLE));
+    put(start, "ancestors", ancestors_of(process));
     put(start, "command", command_of(process));
     put(start, "debugger", debugger_of(process));
     put_rank(start);

@@ -1,23 +1,16 @@
 /* gpushim report: renders one log again, or merges many. */
-#include <errno.h>
-#include <sys/stat.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "cli/commands.h"
-#include "cli/log_set.h"
+#include "cli/report_many.h"
 #include "common/options.h"
-#include "model/origin.h"
+#include "output/html.h"
 #include "output/log_reader.h"
 #include "output/text.h"
 #include "output/words.h"
 
-enum format { AS_TEXT = FLAG_FIRST, AS_JSON, AS_HTML };
 enum { FLAG_FULL = AS_HTML + 1 };
-
-struct request {
-    enum format format;
-    struct text_style style;
-};
 
 static void print_help(void)
 {
@@ -29,7 +22,7 @@ static void print_help(void)
          "  --full  show every frame and list item");
 }
 
-static int report_log(const char *path, const struct request *request)
+int report_log(const char *path, const struct report_request *request)
 {
     const char *problem;
     json_t *log = log_read(path, request->format == AS_HTML, &problem);
@@ -37,39 +30,23 @@ static int report_log(const char *path, const struct request *request)
         complain("%s: %s", path, problem);
         return EXIT_USAGE;
     }
-    if (request->format == AS_JSON)
+    if (request->format == AS_JSON) {
         text_json(stdout, log);
-    else
+    } else if (request->format == AS_HTML) {
+        html_begin(stdout, basename(get_text(log, "path")));
+        html_log(stdout, log, 1);
+        html_end(stdout);
+    } else {
         text_log(stdout, log, &request->style);
+    }
     json_decref(log);
     return EXIT_SUCCESS;
 }
 
-static bool is_folder(const char *path)
-{
-    struct stat file;
-    return stat(path, &file) == 0 && S_ISDIR(file.st_mode);
-}
-
 /* One file, named by the user. */
-static int report_file(const char *path, const struct request *request)
+static int report_file(const char *path, const struct report_request *request)
 {
     return report_log(path, request);
-}
-
-static int report_many(char **operands, int count, const struct request *request)
-{
-    struct log_paths logs = {0};
-    int status = 0;
-    for (int i = 0; i < count; i++)
-        if (is_folder(operands[i]))
-            log_paths_add_folder(&logs, operands[i]);
-        else
-            log_paths_add(&logs, operands[i]);
-    for (size_t i = 0; i < logs.count; i++)
-        status |= report_log(logs.paths[i], request);
-    log_paths_free(&logs);
-    return status;
 }
 
 int command_report(int count, char **arguments)
@@ -78,7 +55,7 @@ int command_report(int count, char **arguments)
                                           {"html", no_argument, NULL, AS_HTML},
                                           {"full", no_argument, NULL, FLAG_FULL},
                                           COMMON_FLAGS};
-    struct request request = {AS_TEXT, {.colour = text_wants_colour(STDOUT_FILENO)}};
+    struct report_request request = {AS_TEXT, {.colour = text_wants_colour(STDOUT_FILENO)}};
     for (int flag; (flag = next_flag(count, arguments, &(struct syntax){flags, print_help, false})) >= 0;) {
         if (flag == FLAG_FULL)
             request.style.full = true;

@@ -127,9 +127,7 @@ static int say_unwatched(long pid, const json_t *children)
 
 static double seconds_into_run(const json_t *log)
 {
-    struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
-    double seconds = (double)now.tv_sec + (double)now.tv_nsec / 1e9 - get_real(get(log, "start"), "time"),
+    double seconds = wall_seconds() - get_real(get(log, "start"), "time"),
            logged = get_real(get(log, "state"), "t");
     return seconds > logged ? seconds : logged;
 }

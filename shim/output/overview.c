@@ -2,7 +2,6 @@
 #include "output/text.h"
 
 #include <string.h>
-#include <time.h>
 
 #include "output/page.h"
 
@@ -20,19 +19,19 @@ static void print_argument(FILE *out, const char *text)
     fputc('\'', out);
 }
 
-static void print_start(FILE *out, const json_t *start)
+void text_command(FILE *out, const json_t *command)
 {
-    char date[32] = "an unknown time";
-    double seconds = get_real(start, "time");
-    time_t when = seconds > 0 && seconds < 1e11 ? (time_t)seconds : 0;
-    struct tm parts;
-    if (gmtime_r(&when, &parts))
-        strftime(date, sizeof date, "%F %T UTC", &parts);
-    fprintf(out, "gpushim %s watched process %lld on %s from %s\nCommand:", get_text(start, "version"),
-            (long long)get_number(start, "pid"), get_text(start, "host"), date);
-    EACH_ITEM (argument, get(start, "command"))
+    fputs("Command:", out);
+    EACH_ITEM (argument, command)
         print_argument(out, json_is_string(argument) ? json_string_value(argument) : "");
     fputc('\n', out);
+}
+
+static void print_start(FILE *out, const json_t *start)
+{
+    fprintf(out, "gpushim %s watched process %lld on %s from %s\n", get_text(start, "version"),
+            (long long)get_number(start, "pid"), get_text(start, "host"), date_text(get_real(start, "time")));
+    text_command(out, get(start, "command"));
     if (get(start, "rank"))
         fprintf(out, "Rank: %lld%s%s\n", (long long)get_number(start, "rank"),
                 get(start, "world_size") ? words(" of %lld", (long long)get_number(start, "world_size")) : "",
@@ -147,13 +146,7 @@ static void print_summary(struct page *page, const json_t *summary)
 
 static void print_end(FILE *out, const json_t *end)
 {
-    const char *how =
-        get_is(end, "how", "exit")   ? words("exited with status %lld", (long long)get_number(end, "status"))
-        : get_is(end, "how", "exec") ? "replaced itself by exec"
-        : get_is(end, "how", "on-hang") ? "was ended by GPUSHIM_ON_HANG"
-        : get(end, "signal") ? words("was killed by signal %lld", (long long)get_number(end, "signal"))
-                             : "ended without calling exit";
-    fprintf(out, "The program %s after %s.\n", how, seconds_text(get_real(end, "t")));
+    fprintf(out, "The program %s after %s.\n", end_text(end, false), seconds_text(get_real(end, "t")));
 }
 
 void text_line(FILE *out, const json_t *line, const struct text_style *style)
@@ -182,15 +175,33 @@ void text_line(FILE *out, const json_t *line, const struct text_style *style)
     json_decref(safe);
 }
 
+void text_opening(FILE *out, const json_t *log)
+{
+    struct text_style style = {0};
+    text_line(out, get(log, "start"), &style);
+    text_line(out, get(log, "driver"), &style);
+    EACH_ITEM (line, get(log, "watching"))
+        text_line(out, line, &style);
+}
+
+void text_ending(FILE *out, const json_t *log)
+{
+    if (get(log, "end"))
+        print_end(out, get(log, "end"));
+    else if (get_flag(log, "running"))
+        fputs("The program is still running.\n", out);
+    else
+        fputs("The log was cut off before the program's end, and was read up to its last whole line.\n", out);
+    if (get_number(log, "damaged_lines"))
+        fprintf(out, "Skipped %s.\n", plural(get_number(log, "damaged_lines"), "damaged line"));
+}
+
 void text_log(FILE *out, const json_t *log, const struct text_style *given)
 {
     struct text_style style = *given;
     const json_t *state = get(log, "state");
     style.pid = get_number(get(log, "start"), "pid");
-    text_line(out, get(log, "start"), &style);
-    text_line(out, get(log, "driver"), &style);
-    EACH_ITEM (line, get(log, "watching"))
-        text_line(out, line, &style);
+    text_opening(out, log);
     EACH_ITEM (line, get(log, "warnings"))
         text_line(out, line, &style);
     EACH_ITEM (finding, get(log, "findings")) {
@@ -200,16 +211,11 @@ void text_log(FILE *out, const json_t *log, const struct text_style *given)
     if (!json_array_size(get(log, "findings")))
         fputs("\nNo findings.\n", out);
     style.full = true;
-    if (get_flag(log, "running")) {
-        fprintf(out, "\nThe program is still running. Its state last changed %s into the run:\n",
-                seconds_text(get_real(state, "t")));
+    if (get_flag(log, "running") && state) {
+        fprintf(out, "\nState, as it last changed %s into the run\n", seconds_text(get_real(state, "t")));
         text_state(out, state, get_real(state, "t"), &style);
     } else {
         text_line(out, get(log, "summary"), &style);
-        text_line(out, get(log, "end"), &style);
     }
-    if (!get_flag(log, "running") && !get(log, "end"))
-        fputs("The log was cut off before the program's end, and was read up to its last whole line.\n", out);
-    if (get_number(log, "damaged_lines"))
-        fprintf(out, "Skipped %s.\n", plural(get_number(log, "damaged_lines"), "damaged line"));
+    text_ending(out, log);
 }

@@ -32,5 +32,10 @@ void text_line(FILE *out, const json_t *line, const struct text_style *style);
 /* The open calls, streams and memory of a state, as they stood `now` seconds into the run. */
 void text_state(FILE *out, const json_t *state, double now, const struct text_style *style);
 
-/* A whole log, as log_read gives it. */
+/* The line that starts "Command:". The words must be printable already. */
+void text_command(FILE *out, const json_t *command);
+
+/* Of a log as log_read gives it: what ran and what was watched, how it ended, and all of it. */
+void text_opening(FILE *out, const json_t *log);
+void text_ending(FILE *out, const json_t *log);
 void text_log(FILE *out, const json_t *log, const struct text_style *style);

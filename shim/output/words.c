@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdarg.h>
+#include <time.h>
 
 #include "model/origin.h"
 
@@ -77,6 +78,36 @@ const char *ordinal(int64_t count)
     static const char *const endings[] = {"th", "st", "nd", "rd"};
     uint64_t last = (uint64_t)count % 10;
     return words("%s%s", count_text(count), endings[last > 3 || count % 100 / 10 == 1 ? 0 : last]);
+}
+
+double wall_seconds(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
+}
+
+const char *date_text(double seconds)
+{
+    char date[32];
+    struct tm parts;
+    if (!(seconds > 0 && seconds < 1e11) || !gmtime_r(&(time_t){(time_t)seconds}, &parts))
+        return "an unknown time";
+    strftime(date, sizeof date, "%F %T UTC", &parts);
+    return words("%s", date);
+}
+
+const char *end_text(const json_t *end, bool many)
+{
+    const char *was = many ? "were" : "was";
+    if (get_is(end, "how", "exit"))
+        return words("exited with status %" PRId64, get_number(end, "status"));
+    if (get_is(end, "how", "exec"))
+        return many ? "replaced themselves by exec" : "replaced itself by exec";
+    if (get_is(end, "how", "on-hang"))
+        return words("%s ended by GPUSHIM_ON_HANG", was);
+    return get(end, "signal") ? words("%s killed by signal %" PRId64, was, get_number(end, "signal"))
+                              : "ended without calling exit";
 }
 
 const char *frame_place(const json_t *frame)

@@ -12,6 +12,13 @@ const char *seconds_text(double seconds);
 const char *plural(int64_t count, const char *noun); /* "1 launch", "14 launches" */
 const char *ordinal(int64_t count);                  /* "1,204th" */
 
+/* Seconds since 1970, and those as "2026-03-01 09:30:00 UTC". */
+double wall_seconds(void);
+const char *date_text(double seconds);
+
+/* Of an end line: "exited with status 1", "was killed by signal 9". */
+const char *end_text(const json_t *end, bool many);
+
 /* "solver.cu:88", or "app+0x1a2b" without a line. */
 const char *frame_place(const json_t *frame);
 

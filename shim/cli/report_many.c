@@ -1,0 +1,149 @@
+/* Reads the logs one at a time, keeps a digest of each, and prints their merge. */
+#include "cli/report_many.h"
+
+#include <sys/stat.h>
+
+#include "cli/log_set.h"
+#include "output/html.h"
+#include "output/log.h"
+#include "output/log_reader.h"
+#include "output/merge.h"
+#include "output/story.h"
+#include "output/words.h"
+
+#define PROGRESS_PERIOD (100 * MILLISECOND)
+
+enum { PROGRESS_FROM = 20, PROBLEMS_SHOWN = 10, SECTION_LIMIT = 16 };
+
+bool is_folder(const char *path)
+{
+    struct stat file;
+    return stat(path, &file) == 0 && S_ISDIR(file.st_mode);
+}
+
+static void leave_out(json_t *unreadable, const char *path, const char *problem)
+{
+    json_array_append_new(unreadable,
+                          json_pack("{so so}", "path", json_text(path), "problem", json_text(problem)));
+}
+
+static void gather(struct log_paths *logs, const char *operand, json_t *unreadable)
+{
+    size_t before = logs->count;
+    if (!is_folder(operand)) {
+        log_paths_add(logs, operand);
+        return;
+    }
+    int error = log_paths_add_folder(logs, operand);
+    if (error || logs->count == before)
+        leave_out(unreadable, operand, error ? strerror(error) : "has no gpushim logs (*.jsonl)");
+}
+
+/* A log that is given twice, or was copied while it grew, counts once, as its longest copy. */
+static void keep(json_t *by_identity, json_t *process)
+{
+    const char *identity =
+        words("%lld %lld %.6f %s", (long long)get_number(process, "pid"),
+              (long long)get_number(process, "rank"), get_real(process, "time"), get_text(process, "host"));
+    const json_t *other = get(by_identity, identity);
+    if (!other || get_real(process, "last_seen") > get_real(other, "last_seen"))
+        put(by_identity, identity, process);
+    else
+        json_decref(process);
+}
+
+static json_t *read_digests(const struct log_paths *logs, json_t *unreadable)
+{
+    json_t *by_identity = json_object(), *processes = json_array(), *process;
+    bool progress = logs->count >= PROGRESS_FROM && isatty(STDERR_FILENO);
+    double now = wall_seconds();
+    uint64_t due = 0;
+    const char *problem, *identity;
+    int width = 0;
+    for (size_t i = 0; i < logs->count; i++) {
+        if (progress && clock_now() >= due) {
+            width = fprintf(stderr, "\rReading log %s of %s", count_text((int64_t)i + 1),
+                            count_text((int64_t)logs->count));
+            due = clock_now() + PROGRESS_PERIOD;
+        }
+        json_t *log = log_read(logs->paths[i], false, &problem);
+        if (log)
+            keep(by_identity, story_digest(log, now));
+        else
+            leave_out(unreadable, logs->paths[i], problem);
+        json_decref(log);
+    }
+    if (progress)
+        fprintf(stderr, "\r%*s\r", width, "");
+    json_object_foreach (by_identity, identity, process)
+        json_array_append(processes, process);
+    json_decref(by_identity);
+    return processes;
+}
+
+/* Each story gets one of its logs in full. */
+static void print_page(const json_t *jobs, const json_t *unreadable)
+{
+    json_t *logs = json_array();
+    const char *problem;
+    html_begin(stdout, "merged logs");
+    html_unreadable(stdout, unreadable);
+    EACH_ITEM (job, jobs) {
+        EACH_ITEM (story, get(job, "stories")) {
+            const char *path = get_text(json_array_get(get(story, "processes"), 0), "path");
+            if (json_array_size(logs) < SECTION_LIMIT &&
+                json_array_append_new(logs, log_read(path, true, &problem)) == 0)
+                put_number(story, "section", (int64_t)json_array_size(logs));
+        }
+        html_job(stdout, job);
+    }
+    EACH_ITEM (log, logs)
+        html_log(stdout, log, log_index + 1);
+    html_end(stdout);
+    json_decref(logs);
+}
+
+static void print_merge(const json_t *processes, json_t *unreadable, const struct report_request *request)
+{
+    json_t *jobs = merge_jobs(processes),
+           *merge = json_pack("{si so sO}", "format", LOG_FORMAT, "jobs", jobs, "unreadable", unreadable);
+    if (request->format == AS_JSON)
+        text_json(stdout, merge);
+    else if (request->format == AS_HTML)
+        print_page(jobs, unreadable);
+    else
+        EACH_ITEM (job, jobs) {
+            if (json_array_size(jobs) > 1)
+                printf("%s== Run %zu of %zu%s ==\n", job_index ? "\n" : "", job_index + 1,
+                       json_array_size(jobs), job_index ? "" : ", the newest");
+            merge_print_job(stdout, job, &request->style);
+        }
+    json_decref(merge);
+}
+
+int report_many(char **operands, int count, const struct report_request *request)
+{
+    struct log_paths logs = {0};
+    json_t *unreadable = json_array();
+    for (int i = 0; i < count; i++)
+        gather(&logs, operands[i], unreadable);
+    json_t *processes = read_digests(&logs, unreadable);
+    size_t left_out = json_array_size(unreadable), found = json_array_size(processes);
+    int status = !found ? EXIT_USAGE : left_out ? EXIT_FAILURE : EXIT_SUCCESS;
+    /* A lone process with no rank has nothing to be compared with, and its own report says more. */
+    if (found == 1 && logs.count == 1 && request->format != AS_JSON &&
+        !get(json_array_get(processes, 0), "rank"))
+        status |= report_log(logs.paths[0], request);
+    else if (found)
+        print_merge(processes, unreadable, request);
+    status = finish_output(status);
+    EACH_ITEM (file, unreadable)
+        if (file_index < PROBLEMS_SHOWN)
+            complain("%s: %s", get_text(file, "path"), get_text(file, "problem"));
+    if (left_out > PROBLEMS_SHOWN)
+        complain("%s more could not be read", count_text((int64_t)(left_out - PROBLEMS_SHOWN)));
+    json_decref(processes);
+    json_decref(unreadable);
+    log_paths_free(&logs);
+    return status;
+}
