@@ -14,6 +14,7 @@
 #include "output/words.h"
 
 #define TICK (50 * MILLISECOND)
+#define IDLE_TICK (200 * MILLISECOND)
 #define STATE_PERIOD (250 * MILLISECOND)
 /* A sleep that overran by this much means that the monitor was frozen, most likely along with the program. */
 #define FROZEN_AFTER SECOND
@@ -202,7 +203,9 @@ static void answer(struct monitor *monitor)
 
 static void rest(struct monitor *monitor, uint32_t bell)
 {
-    uint64_t began = clock_now(), due = monitor->state_time + STATE_PERIOD, duration = TICK;
+    uint64_t began = clock_now(), due = monitor->state_time + STATE_PERIOD;
+    bool idle = !monitor->model->call_count && began > due && began - monitor->model->polled > IDLE_TICK;
+    uint64_t duration = idle ? IDLE_TICK : TICK;
     if (due > began && due - began < duration)
         duration = due - began;
     futex_wait(&monitor->intake.record->doorbell, bell, duration);
@@ -271,9 +274,10 @@ static void settle_in(void)
 static struct record *map_record(const char *pid, const char *version)
 {
     struct stat file;
-    struct record *record = fstat(RECORD_FD, &file) == 0 && file.st_size
-                                ? mmap(NULL, file.st_size, PROT_READ | PROT_WRITE, MAP_SHARED, RECORD_FD, 0)
-                                : MAP_FAILED;
+    struct record *record =
+        fstat(RECORD_FD, &file) == 0 && file.st_size
+            ? mmap(NULL, file.st_size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, RECORD_FD, 0)
+            : MAP_FAILED;
     if (record == MAP_FAILED) {
         fputs("gpushim: the monitor is started by libgpushim.so, not by hand\n", stderr);
         return NULL;

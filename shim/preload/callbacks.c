@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <string.h>
 
+#include "preload/bypass.h"
 #include "preload/call.h"
 #include "preload/errors.h"
 #include "preload/kernels.h"
@@ -89,16 +90,12 @@ static struct {
     atomic_bool announced;
 } plans[CALL_ID_LIMIT];
 
-static _Thread_local struct call bypassing __attribute__((tls_model("initial-exec")));
-
 static void plan(uint16_t id, const char *name)
 {
     for (int row = CALL_NONE + 1; id >= CALL_DRIVER_BASE && row < CALL_COUNT; row++) {
         if (strcmp(name, call_rows[row].name) != 0)
             continue;
-        /* Every mark would pay for the callback of cuEventRecord. */
-        bool skip = call_rows[row].flags & QUIET || row == CALL_cuEventRecord || row == CALL_cuInit;
-        plans[id].treatment = skip ? IGNORED : FROM_TABLE;
+        plans[id].treatment = FROM_TABLE;
         plans[id].row = row;
         return;
     }
@@ -118,11 +115,6 @@ static void announce_name(uint16_t id, const CUpti_CallbackData *data)
         plans[id].announced = true;
 }
 
-static int result_of(const CUpti_CallbackData *data)
-{
-    return data->functionReturnValue ? *(const int *)data->functionReturnValue : 0;
-}
-
 /* For a call that the runtime settled without the driver. */
 static struct error_event describe_from_runtime(uint16_t id, const CUpti_CallbackData *data)
 {
@@ -131,7 +123,7 @@ static struct error_event describe_from_runtime(uint16_t id, const CUpti_Callbac
     enum treatment treatment = plans[id].treatment;
     if (treatment == LAUNCHES || treatment == LAUNCHES_UNREAD) {
         event.family = FAMILY_LAUNCH;
-        event.kernel = errors_is_fatal(result_of(data)) ? 0 : kernel_announce_name(data->symbolName);
+        event.kernel = errors_is_fatal(cupti_call_result(data)) ? 0 : kernel_announce_name(data->symbolName);
     }
     if (parameters && treatment == LAUNCHES) {
         const struct runtime_launch *launch = parameters;
@@ -150,7 +142,7 @@ static struct error_event describe_from_runtime(uint16_t id, const CUpti_Callbac
 
 static void leave_outer(uint16_t id, const CUpti_CallbackData *data)
 {
-    int result = result_of(data);
+    int result = cupti_call_result(data);
     if (result) {
         bool driver_saw_it =
             self.failed && (plans[id].treatment == WATCHED || self.failure.family == FAMILY_LAUNCH ||
@@ -172,24 +164,12 @@ static void outer_callback(uint16_t id, const CUpti_CallbackData *data)
     if (self.in_outer_call) {
         if (leaving && id == self.call)
             leave_outer(id, data);
-    } else if (leaving && result_of(data) && result_of(data) != CUDA_ERROR_NOT_READY) {
+    } else if (leaving && cupti_call_result(data) && cupti_call_result(data) != CUDA_ERROR_NOT_READY) {
         announce_name(id, data);
-        errors_without_entry(id, result_of(data), true);
+        errors_without_entry(id, cupti_call_result(data), true);
     } else if (!leaving && plans[id].treatment != ERRORS_ONLY && !session.pauses) {
         announce_name(id, data);
         call_enter_outer(id);
-    }
-}
-
-static void table_callback(uint16_t row, const CUpti_CallbackData *data)
-{
-    if (data->callbackSite == CUPTI_API_ENTER) {
-        if (!self.in_driver_call && data->functionParams &&
-            !call_enter_from_callback(&bypassing, row, data->functionParams, data->context, data->symbolName))
-            bypassing.row = NULL;
-    } else if (bypassing.row == &call_rows[row]) {
-        call_leave(&bypassing, result_of(data));
-        bypassing.row = NULL;
     }
 }
 
@@ -201,7 +181,7 @@ static void CUPTIAPI on_callback(void *unused, CUpti_CallbackDomain domain, CUpt
         return;
     uint16_t id = (domain == CUPTI_CB_DOMAIN_RUNTIME_API ? CALL_RUNTIME_BASE : CALL_DRIVER_BASE) + number;
     if (plans[id].treatment == FROM_TABLE) {
-        table_callback(plans[id].row, data);
+        bypass_callback(plans[id].row, data);
     } else if (!self.in_driver_call) {
         int saved_errno = errno;
         self.inside = true;
@@ -219,7 +199,9 @@ static void enable(CUpti_SubscriberHandle subscriber, CUpti_CallbackDomain domai
         if (CUPTI(cuptiGetCallbackName, domain, id - base, &name) != CUPTI_SUCCESS || !name)
             continue;
         plan(id, name);
-        if (plans[id].treatment != IGNORED)
+        if (plans[id].treatment == FROM_TABLE)
+            bypass_subscribe(subscriber, id - base, plans[id].row);
+        else if (plans[id].treatment != IGNORED)
             CUPTI(cuptiEnableCallback, 1, subscriber, domain, id - base);
     }
 }

@@ -35,3 +35,9 @@ extern struct cupti cupti;
 void cupti_attach(void);
 
 const char *cupti_result_name(CUptiResult result);
+
+/* At a call's exit. CUPTI gives no place for the result of some calls. */
+static inline int cupti_call_result(const CUpti_CallbackData *data)
+{
+    return data->functionReturnValue ? *(const int *)data->functionReturnValue : 0;
+}

@@ -8,11 +8,14 @@
 #include "preload/thread.h"
 
 #define PERIOD (MILLISECOND / 2)
+/* With several streams moving no launch can be named for certain, and this still falls within the 1.9 ms for
+ * which queries outlast a fault. */
+#define CROWDED_PERIOD (5 * MILLISECOND / 4)
 #define DOZE (SECOND / 2)
 #define PARK_WAIT (2 * SECOND)
 #define ROUND_WAIT SECOND
 
-enum { IDLE_ROUNDS = 4 };
+enum { IDLE_ROUNDS = 4, CROWD = 3 };
 enum { ABSENT, POLLING, DOZING };
 
 static _Atomic uint32_t state, alarm_bell;
@@ -21,24 +24,26 @@ static _Atomic uint64_t rounds;
 static atomic_bool stopped;
 static pthread_mutex_t round_lock = PTHREAD_MUTEX_INITIALIZER;
 
-/* The first unfinished mark in [*low, high]. Most rounds find that none has finished, at the cost of one
- * query. */
+/* Finds the first unfinished mark in [*low, high]. It starts where the stream's last pace would put it and
+ * gallops outwards, so a stream that is standing still takes one query, and a steady one two or three. */
 static CUresult gallop(const struct stream *stream, uint32_t *low, uint32_t high)
 {
-    bool bracketed = false;
-    for (uint32_t step = 1; *low != high;) {
-        uint32_t span = high - *low;
-        uint32_t probe = *low + (bracketed ? span / 2 : (step < span ? step : span) - 1);
+    uint32_t offset = stream->pace ? stream->pace - 1 : 0;
+    bool rose = false, fell = false;
+    for (uint32_t step = 1; *low != high; step *= 4) {
+        uint32_t span = high - *low, probe = *low + (offset < span ? offset : span - 1);
         CUresult result = DRIVER(cuEventQuery, stream->marks[probe % MARK_LIMIT].event);
         if (result == CUDA_SUCCESS) {
             *low = probe + 1;
-            step *= 8;
+            rose = true;
         } else if (result == CUDA_ERROR_NOT_READY) {
             high = probe;
-            bracketed = true;
+            fell = true;
         } else {
             return result;
         }
+        span = high - *low;
+        offset = rose && fell ? span / 2 : rose ? step - 1 : span > step ? span - step : 0;
     }
     return CUDA_SUCCESS;
 }
@@ -56,6 +61,7 @@ static bool poll_stream(struct stream *stream, uint64_t good_poll)
         errors_fault_seen(context, result, good_poll, began);
         return false;
     }
+    stream->pace = first - polled;
 
     struct progress_event now = {.stream = stream->id};
     if (stream->published.stream == now.stream)
@@ -77,10 +83,12 @@ static bool poll_stream(struct stream *stream, uint64_t good_poll)
     return first != placed;
 }
 
-static bool poll_round(uint64_t *good_poll)
+/* Returns how many streams have marks outstanding, and counts in `moving` those of them that have just
+ * advanced. */
+static size_t poll_round(uint64_t *good_poll, size_t *moving)
 {
     uint64_t began = clock_now();
-    bool outstanding = false;
+    size_t outstanding = 0;
     pthread_mutex_lock(&round_lock);
     if (parked) {
         outstanding = !stopped;
@@ -89,7 +97,9 @@ static bool poll_round(uint64_t *good_poll)
         for (struct stream *stream = all_streams; stream; stream = stream->next) {
             if (again)
                 stream->published.pending = 0;
-            outstanding |= poll_stream(stream, *good_poll);
+            bool busy = poll_stream(stream, *good_poll);
+            outstanding += busy;
+            *moving += busy && stream->pace;
         }
         record->polled = *good_poll = began;
     }
@@ -137,8 +147,9 @@ static void *poll_marks(void *unused)
     uint64_t good_poll = 0;
     do {
         for (int idle = 0; idle < IDLE_ROUNDS && !stopped;) {
-            idle = poll_round(&good_poll) ? 0 : idle + 1;
-            thread_nap(PERIOD);
+            size_t moving = 0;
+            idle = poll_round(&good_poll, &moving) ? 0 : idle + 1;
+            thread_nap(moving < CROWD ? PERIOD : CROWDED_PERIOD);
         }
     } while (!stopped && doze());
     return unused;

@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <signal.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #include "preload/session.h"
 #include "preload/thread.h"
@@ -12,7 +13,13 @@
 #define FLUSH_WAIT (5 * SECOND)
 #define WAIT_STEP (10 * MILLISECOND)
 
-enum { TEXT_LIMIT = 16 * 1024, DOORBELL_STRIDE = QUEUE_SIZE / 8, RESERVE = 64 * 1024 };
+enum {
+    TEXT_LIMIT = 16 * 1024,
+    DOORBELL_STRIDE = QUEUE_SIZE / 8,
+    CACHE_LINE = 64,
+    PREFETCH_DISTANCE = 512,
+    RESERVE = 64 * 1024
+};
 
 struct record *_Atomic record;
 
@@ -31,6 +38,12 @@ void queue_open(struct record *mapped, pid_t monitor)
     queue.closed = false;
     queue.monitor = monitor;
     record = mapped;
+}
+
+void queue_warm(void)
+{
+    madvise(record->queue, QUEUE_SIZE,
+            MADV_POPULATE_WRITE); /* Linux 5.14; without it the pages come one by one */
 }
 
 void queue_close(void)
@@ -115,6 +128,9 @@ static uint64_t write_event(struct record *shared, struct event_header *header, 
 #ifdef __SANITIZE_THREAD__
     atomic_fetch_add(&queue.head, 0);
 #endif
+    /* The monitor had these lines last, and the next event would wait for them. */
+    for (uint64_t ahead = 0; ahead < span && ahead < PREFETCH_DISTANCE; ahead += CACHE_LINE)
+        __builtin_prefetch(queue_at(shared, start + PREFETCH_DISTANCE + ahead), 1);
     if (start / DOORBELL_STRIDE != (start + span) / DOORBELL_STRIDE)
         futex_ring(&shared->doorbell);
     return start + span;

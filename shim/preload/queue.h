@@ -10,6 +10,9 @@ extern struct record *_Atomic record;
 
 void queue_open(struct record *mapped, pid_t monitor);
 
+/* Maps the whole queue now, so that no launch takes a page fault for it. */
+void queue_warm(void);
+
 /* Adds an event with this thread's call and stack. False if it was lost, and counted as a gap. */
 bool queue_put(enum event_type type, const void *body, size_t body_size, const void *tail, size_t tail_size);
 bool queue_put_text(enum event_type type, const void *body, size_t body_size, const char *text);

@@ -174,6 +174,7 @@ void session_initialised(void)
     devices_describe();
     if (session.state != SESSION_WATCHING)
         return;
+    queue_warm();
     errors_start();
     counters_start();
     atexit(stop_calling_cuda);

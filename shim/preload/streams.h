@@ -31,7 +31,9 @@ struct stream {
     _Atomic uint32_t placed;
 
     alignas(64) _Atomic uint32_t polled;
-    struct progress_event published; /* the poller's own */
+    /* The poller's own. */
+    struct progress_event published;
+    uint32_t pace; /* marks that finished in its last round */
     struct mark marks[MARK_LIMIT];
 };
 

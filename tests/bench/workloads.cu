@@ -75,6 +75,9 @@ int main()
         for (const auto &workload : workloads) {
             if (strcmp(name, workload.name))
                 continue;
+            // Another process had the GPU last, and the switch is not part of the workload.
+            empty<<<1, 1>>>(values);
+            CHECK(cudaDeviceSynchronize());
             if (paused)
                 gpushim_pause();
             auto began = std::chrono::steady_clock::now();
