@@ -10,7 +10,8 @@ enum {
     HANDLE_INVALID = 400,
     POINTER_INVALID = 17,
     CONTEXT_DESTROYED = 709,
-    NOT_REGISTERED = 713
+    NOT_REGISTERED = 713,
+    NOT_SUPPORTED = 801
 };
 
 static uint64_t largest_device(const struct model *model)
@@ -126,10 +127,34 @@ static const char *free_fault(const struct block *block, const struct error_even
     return block->address != error->address ? "inside-block" : "wrong-kind";
 }
 
-static bool blames_the_pointer(int result)
+static bool takes_this_free(const struct block *block, const struct error_event *error)
 {
-    return result == RESULT_INVALID_VALUE || result == POINTER_INVALID || result == HANDLE_INVALID ||
-           result == NOT_REGISTERED || result == CONTEXT_INVALID || result == CONTEXT_DESTROYED;
+    bool general = error->kind == MEMORY_DEVICE || error->kind == MEMORY_POOL;
+    return block->kind == error->kind ||
+           (general && (block->kind == MEMORY_DEVICE || block->kind == MEMORY_POOL)) ||
+           (error->kind == MEMORY_DEVICE && block->kind == MEMORY_MANAGED);
+}
+
+/* A free can also fail for its stream, or because the thread has no context. */
+static bool blames_the_pointer(const struct block *block, const struct error_event *error)
+{
+    if (block && !block->ending && block->address == error->address && takes_this_free(block, error))
+        return false;
+    switch (error->result) {
+    case RESULT_INVALID_VALUE:
+    case POINTER_INVALID:
+    case NOT_REGISTERED:
+        return true;
+    case NOT_SUPPORTED:
+        return block && !takes_this_free(block, error);
+    case HANDLE_INVALID:
+        return memory_known_by_handle(error->kind);
+    case CONTEXT_INVALID:
+    case CONTEXT_DESTROYED:
+        return block && block->ending;
+    default:
+        return false;
+    }
 }
 
 void free_refused(struct diagnosis *diagnosis, const struct event *event, const struct origin *origin)
@@ -141,13 +166,7 @@ void free_refused(struct diagnosis *diagnosis, const struct event *event, const 
                                     : ledger_find(ledger, error->address, 1);
     if (!block && !memory_known_by_handle(error->kind))
         block = ledger_find_handle(ledger, error->address);
-    /* The right call on a live block failed for some other reason. */
-    bool proper =
-        block && !block->ending && block->address == error->address &&
-        (block->kind == error->kind ||
-         (error->kind == MEMORY_DEVICE && (block->kind == MEMORY_MANAGED || block->kind == MEMORY_POOL)));
-    enum finding_kind kind =
-        blames_the_pointer(error->result) && !proper ? FINDING_invalid_free : FINDING_api_error;
+    enum finding_kind kind = blames_the_pointer(block, error) ? FINDING_invalid_free : FINDING_api_error;
     if (!first_time(diagnosis, kind, origin, error->result))
         return;
     json_t *finding = begin_error_finding(diagnosis, kind, event, origin, kind == FINDING_invalid_free);

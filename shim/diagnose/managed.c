@@ -3,6 +3,8 @@
 
 #include "diagnose/state.h"
 
+enum { NEIGHBOURS_SHOWN = 8 };
+
 static void put_request(const struct diagnosis *diagnosis, json_t *finding, uint64_t size)
 {
     put_number(get(finding, "subject"), "size", (int64_t)size);
@@ -16,6 +18,8 @@ void managed_oversubscribed(struct diagnosis *diagnosis, const struct event *eve
                             const struct origin *origin)
 {
     const struct oversubscribed_event *step = &event->oversubscribed;
+    if (!first_time(diagnosis, FINDING_managed_oversubscribed, origin, step->live << 1 | step->host))
+        return;
     json_t *finding = begin_finding(diagnosis, FINDING_managed_oversubscribed,
                                     describe_origin(diagnosis->model, origin, FULL), true);
     put_text(finding, "passes", step->cgroup ? "cgroup" : step->host ? "host" : "device");
@@ -36,16 +40,29 @@ void managed_refused(struct diagnosis *diagnosis, const struct event *event, con
     submit(diagnosis, finding);
 }
 
+/* Pages move whole, so any block in them may be the one that both sides touch. */
+static json_t *describe_neighbours(const struct model *model, const struct block *block, uint64_t end)
+{
+    json_t *neighbours = json_array();
+    while (json_array_size(neighbours) < NEIGHBOURS_SHOWN &&
+           (block = ledger_find_next(&model->ledger, block, end)) && block->kind == MEMORY_MANAGED)
+        json_array_append_new(neighbours, describe_block(model, block));
+    return neighbours;
+}
+
 void managed_check_thrashing(struct diagnosis *diagnosis)
 {
     struct ledger *ledger = &diagnosis->model->ledger;
     for (size_t i = 0; i < ledger->pages.thrashing_count; i++) {
-        const struct block *block = ledger_find(ledger, ledger->pages.thrashing[i].address, 1);
+        const struct thrashing *pages = &ledger->pages.thrashing[i];
+        const struct block *block = pages_owner(ledger, pages->address, pages->size);
         if (!block || !first_time(diagnosis, FINDING_managed_thrashing, &block->origin, 0))
             continue;
         json_t *finding = begin_finding(diagnosis, FINDING_managed_thrashing,
                                         describe_block(diagnosis->model, block), true);
-        put_number(finding, "crossings", (int64_t)ledger->pages.thrashing[i].crossings);
+        put_number(finding, "crossings", (int64_t)pages->crossings);
+        put_list(finding, "neighbours",
+                 describe_neighbours(diagnosis->model, block, pages->address + pages->size));
         submit(diagnosis, finding);
     }
     ledger->pages.thrashing_count = 0;

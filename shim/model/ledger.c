@@ -58,6 +58,21 @@ struct block *ledger_find(const struct ledger *ledger, uint64_t address, uint64_
     return block ? block : search(&ledger->freed, address, size);
 }
 
+struct block *ledger_find_first(const struct ledger *ledger, uint64_t address, uint64_t size)
+{
+    struct block *first = search(&ledger->live, address, size), *lower;
+    while (first && first->address > address &&
+           (lower = search(&ledger->live, address, first->address - address)))
+        first = lower;
+    return first;
+}
+
+struct block *ledger_find_next(const struct ledger *ledger, const struct block *block, uint64_t end)
+{
+    uint64_t last = last_byte(block);
+    return last < end - 1 ? ledger_find_first(ledger, last + 1, end - 1 - last) : NULL;
+}
+
 struct block *ledger_find_freed(const struct ledger *ledger, uint64_t address)
 {
     return search(&ledger->freed, address, 1);
@@ -126,14 +141,24 @@ static void forget(struct ledger *ledger, struct block *block)
 }
 
 /* A virtual-memory handle's memory lasts until its last retain and mapping have gone. */
+static bool is_held(const struct block *block)
+{
+    return block->kind == MEMORY_VIRTUAL && (block->retains || (block->notes && block->notes->mappings));
+}
+
+static void retain(struct block *block)
+{
+    block->retains += block->retains < UINT16_MAX;
+}
+
 static void end(struct ledger *ledger, struct block *block, const struct origin *origin, bool swept)
 {
-    if (block->kind == MEMORY_VIRTUAL && !swept && --block->holders)
-        return;
     struct block *physical = block->notes ? block->notes->physical : NULL;
     if (physical) {
         block->notes->physical = NULL;
-        end(ledger, physical, origin, false);
+        physical->notes->mappings--;
+        if (!is_held(physical))
+            end(ledger, physical, origin, false);
     }
     tdelete(block, live_tree(ledger, block->kind), compare);
     account(ledger, block, swept ? SWEPT : FREED);
@@ -153,13 +178,25 @@ static void forget_range(struct ledger *ledger, enum memory_kind kind, uint64_t 
         forget(ledger, old);
 }
 
-/* A live block in the way has gone without a word: its context's end is still to come, or events were lost.
- */
+/* The driver may give a released handle's number out again while its memory is still mapped. */
+static void renumber(struct ledger *ledger, struct block *physical)
+{
+    tdelete(physical, &ledger->handles, compare);
+    physical->address = ~++ledger->renumbered;
+    physical->retains = 0;
+    checked(tsearch(physical, &ledger->handles, compare));
+}
+
+/* A live block in the way has gone without a word: its context's end is to come, or events were lost. */
 static void insert(struct ledger *ledger, struct block *block)
 {
     uint64_t size = last_byte(block) - block->address + 1;
-    for (struct block *old; (old = search(live_tree(ledger, block->kind), block->address, size));)
-        end(ledger, old, &block->origin, true);
+    for (struct block *old; (old = search(live_tree(ledger, block->kind), block->address, size));) {
+        if (old->notes && old->notes->mappings)
+            renumber(ledger, old);
+        else
+            end(ledger, old, &block->origin, true);
+    }
     forget_range(ledger, block->kind, block->address, size);
     checked(tsearch(block, live_tree(ledger, block->kind), compare));
 }
@@ -192,29 +229,23 @@ const struct block *ledger_allocate(struct ledger *ledger, const struct memory_e
     if (physical && physical->kind != MEMORY_VIRTUAL)
         physical = NULL;
     if (physical && event->kind == MEMORY_VIRTUAL && !event->size)
-        physical->holders++;
+        retain(physical);
     if (!event->address || (!event->size && event->kind != MEMORY_ARRAY))
         return NULL;
-    /* The driver may give a released handle's number out again while its memory is still mapped. */
-    if (physical && event->kind == MEMORY_VIRTUAL) {
-        tdelete(physical, &ledger->handles, compare);
-        physical->address = ~ledger->total.allocations;
-        checked(tsearch(physical, &ledger->handles, compare));
-    }
 
     struct block *block = NEW(struct block);
     *block = (struct block){.address = event->address,
                             .size = event->size,
                             .origin = *origin,
                             .context = event->context,
-                            .holders = 1,
+                            .retains = 1,
                             .device = event->device >= 0 && event->device < DEVICE_LIMIT ? event->device
                                                                                          : NO_DEVICE,
                             .kind = event->kind};
     if (event->kind != MEMORY_MAPPING) {
         block->site = site_for(ledger, block);
     } else if (physical) {
-        physical->holders++;
+        block_notes(physical)->mappings++;
         block->device = physical->device;
         block_notes(block)->physical = physical;
     }
@@ -234,7 +265,9 @@ const struct block *ledger_release(struct ledger *ledger, const struct memory_ev
     }
     block = search(live_tree(ledger, event->kind), event->address, 1);
     if (block && block->address == event->address && block->kind != MEMORY_MAPPING) {
-        end(ledger, block, origin, false);
+        block->retains -= block->retains && block->retains < UINT16_MAX;
+        if (!is_held(block))
+            end(ledger, block, origin, false);
         return block;
     }
     /* If this free fails, that must not bring back what an earlier one freed. */
@@ -251,7 +284,7 @@ void ledger_restore(struct ledger *ledger, const struct memory_event *event, con
         block->ending->origin.thread != origin->thread || block->ending->origin.stack != origin->stack)
         return;
     unlink_freed(ledger, block);
-    block->holders = 1;
+    block->retains = 1;
     insert(ledger, block);
     account(ledger, block, RESTORED);
 }
@@ -285,16 +318,18 @@ void ledger_end_context(struct ledger *ledger, uint32_t context, const struct or
 static void replace_text(char **text, const char *with)
 {
     free(*text);
-    *text = checked(strdup(with));
+    *text = *with ? checked(strdup(with)) : NULL;
 }
 
 const struct block *ledger_label(struct ledger *ledger, uint64_t address, const char *label)
 {
     struct block *block = search(&ledger->live, address, 1);
-    if (block)
-        replace_text(&block_notes(block)->label, label);
-    if (block && block->site)
-        replace_text(&block->site->label, label);
+    if (!block)
+        return NULL;
+    replace_text(&block_notes(block)->label, label);
+    struct site *site = block->notes->physical ? block->notes->physical->site : block->site;
+    if (site)
+        replace_text(&site->label, label);
     return block;
 }
 

@@ -28,6 +28,7 @@ struct site {
 struct block_notes {
     char *label;
     uint32_t advice;
+    uint32_t mappings; /* of a virtual-memory handle */
     uint64_t counters[COUNTER_KINDS], prefetches, prefetched_bytes;
     struct block *physical; /* a mapping's */
 };
@@ -39,7 +40,7 @@ struct block {
     struct block_notes *notes;
     struct ending *ending; /* NULL while it is live */
     uint32_t context;
-    uint16_t holders; /* of a virtual-memory handle: its retains and mappings */
+    uint16_t retains; /* of a virtual-memory handle; it stays at its maximum */
     int8_t device;
     uint8_t kind;
 };
@@ -63,9 +64,9 @@ struct pages {
     struct hot_page {
         uint64_t address, allocated, to_device, to_host;
     } hot[HOT_PAGES];
-    /* Blocks that have just passed the threshold, for diagnosis to take. */
-    struct {
-        uint64_t address, crossings;
+    /* Pages that have just passed the threshold, for diagnosis to take. */
+    struct thrashing {
+        uint64_t address, size, crossings;
     } thrashing[THRASHING_LIMIT];
     size_t thrashing_count;
 };
@@ -78,6 +79,7 @@ struct ledger {
     struct site *sites;
     struct tally total, by_kind[MEMORY_KINDS], by_device[DEVICE_LIMIT];
     uint64_t releases; /* frees, unmappings and sweeps */
+    uint64_t renumbered;
     struct pages pages;
     bool incomplete;
 };
@@ -89,7 +91,7 @@ const struct block *ledger_release(struct ledger *ledger, const struct memory_ev
                                    const struct origin *origin);
 const struct block *ledger_label(struct ledger *ledger, uint64_t address, const char *label);
 
-/* The free that this thread announced has failed. */
+/* The free that this thread announced has failed. An unmapping is announced only once it has succeeded. */
 void ledger_restore(struct ledger *ledger, const struct memory_event *event, const struct origin *origin);
 
 void ledger_end_context(struct ledger *ledger, uint32_t context, const struct origin *origin);
@@ -100,6 +102,12 @@ void ledger_free(struct ledger *ledger);
 /* The live block that overlaps the range, else the recently freed one, else NULL. */
 struct block *ledger_find(const struct ledger *ledger, uint64_t address, uint64_t size);
 struct block *ledger_find_handle(const struct ledger *ledger, uint64_t handle);
+
+/* The lowest live block that overlaps the range, or NULL. */
+struct block *ledger_find_first(const struct ledger *ledger, uint64_t address, uint64_t size);
+
+/* The next live block after `block` that starts below `end`, or NULL. */
+struct block *ledger_find_next(const struct ledger *ledger, const struct block *block, uint64_t end);
 
 /* Only among the recent frees. */
 struct block *ledger_find_freed(const struct ledger *ledger, uint64_t address);
@@ -112,6 +120,9 @@ const char *memory_kind_name(enum memory_kind kind);
 
 /* pages.c */
 void pages_count(struct ledger *ledger, const struct counter_sample *sample, uint64_t time);
+
+/* The first managed block in a range of pages: a live one, else a recently freed one, else NULL. */
+struct block *pages_owner(const struct ledger *ledger, uint64_t address, uint64_t size);
 
 /* Bytes a second over the last few seconds. */
 double pages_rate(const struct pages *pages, uint64_t now);

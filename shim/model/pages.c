@@ -22,16 +22,45 @@ static void count_crossing(struct pages *pages, const struct block *block,
     }
     uint64_t *side = sample->kind == COUNTER_TO_DEVICE ? &page->to_device : &page->to_host;
     uint64_t other = page->to_device + page->to_host - *side;
-    if (++*side == THRASHING_CROSSINGS / 2 && other >= *side && pages->thrashing_count < THRASHING_LIMIT) {
-        pages->thrashing[pages->thrashing_count].address = block->address;
-        pages->thrashing[pages->thrashing_count++].crossings = THRASHING_CROSSINGS;
+    if (++*side == THRASHING_CROSSINGS / 2 && other >= *side && pages->thrashing_count < THRASHING_LIMIT)
+        pages->thrashing[pages->thrashing_count++] =
+            (struct thrashing){sample->address, sample->amount, THRASHING_CROSSINGS};
+}
+
+/* A record gives its page's address, which may lie before a small block. It may also arrive after the free.
+ */
+struct block *pages_owner(const struct ledger *ledger, uint64_t address, uint64_t size)
+{
+    struct block *block = ledger_find_first(ledger, address, size);
+    if (!block)
+        block = ledger_find_freed(ledger, address);
+    if (!block)
+        block = ledger_find(ledger, address, size);
+    return block && block->kind == MEMORY_MANAGED ? block : NULL;
+}
+
+static void credit(struct block *block, enum counter_kind kind, uint64_t amount)
+{
+    block_notes(block)->counters[kind] += amount;
+    block->site->counters[kind] += amount;
+}
+
+/* Each block has the bytes up to the start of the next, so that their sums make the total. */
+static void share_transfer(struct ledger *ledger, struct block *block, const struct counter_sample *sample)
+{
+    uint64_t from = sample->address, end = sample->address + sample->amount;
+    for (struct block *next; (next = ledger_find_next(ledger, block, end)) && next->kind == MEMORY_MANAGED;
+         block = next) {
+        credit(block, sample->kind, next->address - from);
+        from = next->address;
     }
+    credit(block, sample->kind, end - from);
 }
 
 void pages_count(struct ledger *ledger, const struct counter_sample *sample, uint64_t time)
 {
     struct pages *pages = &ledger->pages;
-    if (sample->kind >= COUNTER_KINDS)
+    if (sample->kind >= COUNTER_KINDS || !sample->amount)
         return;
     pages->totals[sample->kind] += sample->amount;
     bool transfer = sample->kind <= COUNTER_BETWEEN_DEVICES;
@@ -46,16 +75,14 @@ void pages_count(struct ledger *ledger, const struct counter_sample *sample, uin
         pages->last_moved = time;
     }
 
-    /* A record gives its page's address, which may lie before a small block. It may also arrive after the
-     * free. */
-    struct block *block = ledger_find(ledger, sample->address, 1);
+    struct block *block = pages_owner(ledger, sample->address,
+                                      transfer ? sample->amount : PAGE_SIZE - sample->address % PAGE_SIZE);
     if (!block)
-        block = ledger_find(ledger, sample->address,
-                            transfer && sample->amount > PAGE_SIZE ? sample->amount : PAGE_SIZE);
-    if (!block || block->kind != MEMORY_MANAGED)
         return;
-    block_notes(block)->counters[sample->kind] += sample->amount;
-    block->site->counters[sample->kind] += sample->amount;
+    if (transfer)
+        share_transfer(ledger, block, sample);
+    else
+        credit(block, sample->kind, sample->amount);
     if (sample->kind == COUNTER_TO_DEVICE || sample->kind == COUNTER_TO_HOST)
         count_crossing(pages, block, sample);
 }

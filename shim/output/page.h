@@ -36,6 +36,7 @@ void say_works(struct page *page, const char *heading, const json_t *works, int6
 void say_arguments(struct page *page, const json_t *work, bool alignment);
 void say_graph(struct page *page, const json_t *graph);
 void say_sites(struct page *page, const char *heading, const json_t *sites);
+void say_holders(struct page *page, const char *heading, const json_t *sites); /* less what resets released */
 void say_counters(struct page *page, const char *indent, const json_t *counters);
 void say_driver_reason(struct page *page, const json_t *finding);
 

@@ -194,7 +194,7 @@ static void say_handling(struct page *page, const json_t *site)
     say_counters(page, "              ", get(site, "counters"));
 }
 
-void say_sites(struct page *page, const char *heading, const json_t *sites)
+static void list_sites(struct page *page, const char *heading, const json_t *sites, const char *amount)
 {
     size_t shown = 0;
     if (!json_array_size(sites))
@@ -205,7 +205,7 @@ void say_sites(struct page *page, const char *heading, const json_t *sites)
             break;
         shown++;
         page->needs_debug_info |= get_flag(get(site, "site"), "user") && !get(get(site, "site"), "file");
-        say(page, "  %10s  %s%s: %s%s, %s, %s, peak %s%s", bytes_text(get_number(site, "unfreed_bytes")),
+        say(page, "  %10s  %s%s: %s%s, %s, %s, peak %s%s", bytes_text(get_number(site, amount)),
             site_text(site), get(site, "name") ? words(" \"%s\"", get_text(site, "name")) : "",
             get_text(site, "memory"), device_text(site),
             plural(get_number(site, "allocations"), "allocation"), plural(get_number(site, "frees"), "free"),
@@ -214,6 +214,16 @@ void say_sites(struct page *page, const char *heading, const json_t *sites)
             say_handling(page, site);
     }
     say_rest(page, (int64_t)json_array_size(sites), shown);
+}
+
+void say_sites(struct page *page, const char *heading, const json_t *sites)
+{
+    list_sites(page, heading, sites, "unfreed_bytes");
+}
+
+void say_holders(struct page *page, const char *heading, const json_t *sites)
+{
+    list_sites(page, heading, sites, "live_bytes");
 }
 
 void say_driver_reason(struct page *page, const json_t *finding)

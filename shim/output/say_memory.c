@@ -1,6 +1,8 @@
 /* The words for findings about memory. */
 #include "output/page.h"
 
+#include <string.h>
+
 static void say_caller(struct page *page, const json_t *finding)
 {
     say(page, "Called from");
@@ -44,15 +46,38 @@ void say_allocation_failed(struct page *page, const json_t *finding)
         say(page, "No retry succeeded, and the program ended badly %s later.",
             seconds_text(get_real(finding, "seconds_before_end")));
     say_gap(page);
-    say_sites(page, "The memory was held by:", get(finding, "sites"));
+    say_holders(page, "The memory was held by:", get(finding, "sites"));
     say_usage(page, finding);
     if (get_flag(finding, "incomplete"))
         say(page, "Events were lost, so these figures are incomplete.");
     if (get_flag(finding, "caching_allocator"))
         say(page, "These are blocks of PyTorch's caching allocator. Each site made the cache grow; other "
                   "tensors may use the block now.");
-    if (get_flag(first, "growing"))
+    /* A site is blamed only if its memory would have been enough. */
+    if (get_flag(first, "growing") &&
+        get_number(call, "size") - get_number(get(finding, "usage"), "free_bytes") <=
+            get_number(first, "live_bytes"))
         SET(page->next, "%s keeps allocating more than it frees.", site_text(first));
+}
+
+/* In the API that allocated the block. */
+static const char *proper_free(const json_t *block)
+{
+    static const struct {
+        const char *memory, *runtime, *driver;
+    } frees[] = {{"pinned", "cudaFreeHost", "cuMemFreeHost"},
+                 {"registered", "cudaHostUnregister", "cuMemHostUnregister"},
+                 {"stream-ordered", "cudaFreeAsync", "cuMemFreeAsync"},
+                 {"array", "cudaFreeArray", "cuArrayDestroy"},
+                 {"virtual", "cuMemRelease", "cuMemRelease"},
+                 {"mapped", "cuMemUnmap", "cuMemUnmap"}};
+    bool runtime = strncmp(get_text(block, "call"), "cuda", 4) == 0;
+    if (strstr(get_text(block, "call"), "Mipmapped"))
+        return runtime ? "cudaFreeMipmappedArray" : "cuMipmappedArrayDestroy";
+    for (size_t i = 0; i < sizeof frees / sizeof *frees; i++)
+        if (get_is(block, "memory", frees[i].memory))
+            return runtime ? frees[i].runtime : frees[i].driver;
+    return runtime ? "cudaFree" : "cuMemFree";
 }
 
 void say_invalid_free(struct page *page, const json_t *finding)
@@ -60,7 +85,7 @@ void say_invalid_free(struct page *page, const json_t *finding)
     const json_t *call = get(finding, "subject"), *block = get(finding, "allocation"),
                  *freed = get(block, "freed");
     int64_t offset = get_number(finding, "offset");
-    const char *what = "a pointer that is in no live or recently freed allocation";
+    const char *what = "a pointer in no allocation that gpushim knows of";
     if (get_is(finding, "cause", "double-free"))
         what = "memory that was already freed";
     else if (get_is(finding, "cause", "after-reset"))
@@ -81,17 +106,23 @@ void say_invalid_free(struct page *page, const json_t *finding)
         say_stack(page, freed);
     }
     if (block) {
-        say(page, "The pointer is at offset %s of %s at %s, allocated by %s from", count_text(offset),
-            block_title(block), get_text(block, "address"), get_text(block, "call"));
+        say(page, "The pointer is at %s of %s at %s, allocated by %s from",
+            offset ? words("offset %s", count_text(offset)) : "the start", block_title(block),
+            get_text(block, "address"), get_text(block, "call"));
         say_stack(page, block);
     }
     if (get_is(finding, "cause", "wrong-kind"))
-        SET(page->next, "%s",
-            get_is(block, "memory", "pinned")       ? "free it with cudaFreeHost."
-            : get_is(block, "memory", "registered") ? "release it with cudaHostUnregister."
-            : get_is(block, "memory", "array")      ? "free it with cudaFreeArray."
-            : get_is(block, "memory", "mapped")     ? "release it with cuMemUnmap."
-                                                    : "free it with cudaFree.");
+        SET(page->next, "release it with %s.", proper_free(block));
+    else if (get_is(finding, "cause", "inside-block"))
+        SET(page->next, "keep the pointer that %s gave, and free that one.", get_text(block, "call"));
+    else if (get_is(finding, "cause", "after-reset"))
+        SET(page->next, "free it before %s. Look for a destructor that runs after it.",
+            get_text(freed, "call"));
+    else if (get_is(finding, "cause", "double-free"))
+        SET(page->next, "look for two owners of the pointer, such as an object and its copy.");
+    else
+        SET(page->next,
+            "look for a pointer from malloc or new, one that was never set, or one freed long ago.");
 }
 
 void say_leak(struct page *page, const json_t *finding)
@@ -111,7 +142,7 @@ void say_managed_oversubscribed(struct page *page, const json_t *finding)
     bool device = get_is(finding, "passes", "device");
     SET(page->headline, "managed memory is about to reach %s, more than the %s %s",
         bytes_text(get_number(finding, "managed_bytes")), bytes_text(get_number(finding, "capacity_bytes")),
-        device                                ? "of the GPUs in use"
+        device                                ? "of GPU memory"
         : get_is(finding, "passes", "cgroup") ? "that this cgroup allows"
                                               : "of the host");
     SET(page->sentence, "%.1000s, allocated at %s", page->headline, site_text(call));
@@ -122,8 +153,9 @@ void say_managed_oversubscribed(struct page *page, const json_t *finding)
         device
             ? "The call may well succeed. Kernels and prefetches that touch it all will then crawl, as pages "
               "are evicted."
-            : "The call may well succeed. Touching it all can then freeze the host or bring the OOM killer.");
-    say_sites(page, "Managed memory is already held by:", get(finding, "sites"));
+            : "The call may well succeed. Pages that are not on a GPU can then freeze the host or bring the "
+              "OOM killer.");
+    say_holders(page, "Managed memory is already held by:", get(finding, "sites"));
 }
 
 void say_managed_refused(struct page *page, const json_t *finding)
@@ -135,18 +167,23 @@ void say_managed_refused(struct page *page, const json_t *finding)
         bytes_text(get_number(finding, "limit_bytes")), site_text(call));
     say_caller(page, finding);
     say(page, "It returned out-of-memory without reaching the driver.");
-    say_sites(page, "Managed memory is held by:", get(finding, "sites"));
+    say_holders(page, "Managed memory is held by:", get(finding, "sites"));
 }
 
 void say_managed_thrashing(struct page *page, const json_t *finding)
 {
-    const json_t *block = get(finding, "subject");
-    SET(page->headline, "%s has moved between host and device at least %s", block_title(block),
-        plural(get_number(finding, "crossings"), "time"));
+    const json_t *block = get(finding, "subject"), *neighbours = get(finding, "neighbours");
+    SET(page->headline, "%s%s has moved between host and device at least %s", block_title(block),
+        neighbours ? ", with its neighbours," : "", plural(get_number(finding, "crossings"), "time"));
     SET(page->sentence, "%.1000s, allocated at %s", page->headline, site_text(block));
     SET(page->next,
         "keep it on one side (cudaMemAdvise, or pinned memory), or touch it from the host less often.");
     say(page, "Allocated by %s from", get_text(block, "call"));
     say_stack(page, block);
     say_counters(page, "", get(block, "counters"));
+    if (!neighbours)
+        return;
+    say(page, "Pages move whole, so the cause may be one of these, which move with it:");
+    EACH_ITEM (other, neighbours)
+        say(page, "  %s, allocated at %s", block_title(other), site_text(other));
 }

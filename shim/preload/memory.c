@@ -50,10 +50,17 @@ static bool is_real_free(const struct call *call)
     return call->request.object && !call->capturing;
 }
 
+/* No other thread can be given a mapping's addresses, which the program reserved. One call can end many
+ * mappings, so it is recorded once it has succeeded and never has to be undone. */
+static bool is_unmapping(const struct call *call)
+{
+    return call->request.kind == MEMORY_MAPPING;
+}
+
 void free_before(struct call *call)
 {
     struct memory_event event = describe(call);
-    if (!is_real_free(call))
+    if (!is_real_free(call) || is_unmapping(call))
         return;
     if (event.kind == MEMORY_DEVICE || event.kind == MEMORY_POOL)
         managed_detach(call);
@@ -65,7 +72,9 @@ void free_after(struct call *call)
     struct memory_event event = describe(call);
     if (call->counted)
         managed_release(call);
-    if (is_real_free(call) && call->result != CUDA_SUCCESS)
+    if (is_unmapping(call) && call->result == CUDA_SUCCESS)
+        EMIT(FREE, &event);
+    else if (!is_unmapping(call) && is_real_free(call) && call->result != CUDA_SUCCESS)
         EMIT(FREE_FAILED, &event);
 }
 
