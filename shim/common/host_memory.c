@@ -36,6 +36,17 @@ static uint64_t tightest_limit(const char *mount, const char *controller, char *
     }
 }
 
+/* A line of version 1 reads 4:cpu,memory:/group. Returns the group if it is the memory controller's. */
+static char *memory_group(char *line)
+{
+    strsep(&line, ":");
+    char *controllers = strsep(&line, ":");
+    while (line && controllers)
+        if (strcmp(strsep(&controllers, ","), "memory") == 0)
+            return line;
+    return NULL;
+}
+
 uint64_t host_memory_limit(const char *membership, const char *mount, bool *by_cgroup)
 {
     uint64_t limit = (uint64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
@@ -45,12 +56,12 @@ uint64_t host_memory_limit(const char *membership, const char *mount, bool *by_c
         return limit;
     for (char line[1024]; fgets(line, sizeof line, file);) {
         line[strcspn(line, "\n")] = '\0';
-        char *old = strstr(line, ":memory:");
+        char *group;
         uint64_t found = UINT64_MAX;
         if (strncmp(line, "0::", 3) == 0)
             found = tightest_limit(mount, "", line + 3, "memory.max");
-        else if (old)
-            found = tightest_limit(mount, "/memory", old + strlen(":memory:"), "memory.limit_in_bytes");
+        else if ((group = memory_group(line)))
+            found = tightest_limit(mount, "/memory", group, "memory.limit_in_bytes");
         if (found < limit) {
             limit = found;
             *by_cgroup = true;

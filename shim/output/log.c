@@ -133,6 +133,11 @@ void log_finding(struct log *log, json_t *finding)
 {
     put(finding, "summary", text_summary(finding));
     log_line(log, json_incref(finding), get_flag(finding, "shown"));
+    /* What the program does next may freeze the host, and the page cache would go with it. */
+    if (get_is(finding, "kind", "managed-oversubscribed") && log->json.stream) {
+        fdatasync(fileno(log->json.stream));
+        fdatasync(fileno(log->text.stream));
+    }
 }
 
 bool log_has_room(struct log *log)

@@ -108,6 +108,9 @@ static void *collect(void *unused)
         idle = atomic_exchange(&activity, false) || (poller_active() && managed_live()) ? 0 : idle + 1;
     }
     collecting = false;
+    /* Work that was queued just now found this thread still running. */
+    if (poller_active())
+        counters_wake();
     return unused;
 }
 
@@ -127,6 +130,9 @@ void counters_stop(void)
     limit.tv_sec++;
     if (!atomic_exchange(&enabled, false) || !ever_woken || pthread_mutex_timedlock(&flush_lock, &limit) != 0)
         return;
+    bool inside = self.inside;
+    self.inside = true; /* CUPTI's own driver calls are not the program's */
     CUPTI(cuptiActivityFlushAll, CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
+    self.inside = inside;
     pthread_mutex_unlock(&flush_lock);
 }

@@ -24,6 +24,10 @@ static _Atomic uint64_t live; /* with the allocations in progress */
 static uint64_t host_limit;
 static bool limited_by_cgroup;
 
+/* For the device and the host: the call that brought the warning, while it is open. */
+static _Atomic(const struct call *) warning_calls[2];
+static atomic_bool warned[2];
+
 uint64_t managed_live(void)
 {
     return live;
@@ -44,17 +48,20 @@ static void read_host_limit(void)
 }
 
 /* The warning is on disk before the call is made, since touching the memory may take the machine down. */
-static void warn_if_oversubscribed(uint64_t size, uint64_t total)
+static void warn_if_oversubscribed(const struct call *call, uint64_t total)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    static atomic_bool warned[2];
     pthread_once(&once, read_host_limit);
     uint64_t capacities[] = {contexts_device_memory(), host_limit};
     bool any = false;
-    for (uint32_t host = 0; host < 2; host++)
-        if (capacities[host] && total > capacities[host] && !atomic_exchange(&warned[host], true))
-            any |= EMIT(OVERSUBSCRIBED, (&(struct oversubscribed_event){size, total, capacities[host], host,
-                                                                        host && limited_by_cgroup}));
+    for (uint32_t host = 0; host < 2; host++) {
+        if (!capacities[host] || total <= capacities[host] || atomic_exchange(&warned[host], true))
+            continue;
+        struct oversubscribed_event event = {call->request.size, total, capacities[host], host,
+                                             host && limited_by_cgroup};
+        warning_calls[host] = call;
+        any |= EMIT(OVERSUBSCRIBED, &event);
+    }
     if (any)
         queue_flush();
 }
@@ -73,7 +80,7 @@ void managed_reserve(struct call *call)
     } while (!atomic_compare_exchange_weak(&live, &before, before + size));
     call->counted = true;
     if (call->recording)
-        warn_if_oversubscribed(size, before + size);
+        warn_if_oversubscribed(call, before + size);
 }
 
 /* A block that cannot be remembered stays counted, which errs on the side of the limit. */
@@ -95,6 +102,13 @@ static void remember(uint64_t address, uint64_t size, uint32_t context)
 
 void managed_settle(struct call *call, uint64_t address)
 {
+    /* A request that failed passed nothing, so the warning is kept for one that does. */
+    for (int host = 0; host < 2; host++) {
+        if (warning_calls[host] != call)
+            continue;
+        warning_calls[host] = NULL;
+        warned[host] = call->result == CUDA_SUCCESS;
+    }
     if (call->result != CUDA_SUCCESS) {
         live -= call->request.size;
         return;

@@ -19,6 +19,7 @@ void work_before(struct call *call)
     if (call->ticket - left != 1)
         call->request.work_flags |= WORK_RACED;
     marks_before_work(call);
+    counters_wake(); /* a prefetch or copy can move its pages before it returns */
 }
 
 void launch_before(struct call *call)
