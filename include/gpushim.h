@@ -1,7 +1,6 @@
 /* Optional calls for a program that gpushim may watch. Link nothing: each does nothing unless the library is
- * preloaded. Compile as position-independent code (-fPIE or -fPIC, the default on Debian and Ubuntu);
- * otherwise the linker settles the weak symbols, and the calls always do nothing. All are safe from any
- * thread. */
+ * preloaded. All are safe from any thread, and keep errno. With Clang, compile as position-independent code,
+ * which is its default. */
 #ifndef GPUSHIM_H
 #define GPUSHIM_H
 
@@ -9,7 +8,13 @@
 extern "C" {
 #endif
 
+/* Without noplt, GCC lets the linker settle a weak symbol for good in code that is not position-independent.
+ */
+#if defined(__GNUC__) && __GNUC__ >= 7 && !defined(__clang__)
+#define GPUSHIM_WEAK __attribute__((weak, visibility("default"), noplt))
+#else
 #define GPUSHIM_WEAK __attribute__((weak, visibility("default")))
+#endif
 GPUSHIM_WEAK void gpushim_name_allocation_v1(const void *pointer, const char *name);
 GPUSHIM_WEAK void gpushim_long_running_v1(int change);
 GPUSHIM_WEAK void gpushim_long_running_kernel_v1(const char *pattern);
@@ -17,7 +22,8 @@ GPUSHIM_WEAK void gpushim_pause_v1(int change);
 GPUSHIM_WEAK void gpushim_report_v1(void);
 #undef GPUSHIM_WEAK
 
-/* Names the live allocation that holds `pointer`. The first 255 bytes of `name` are copied. */
+/* Names the live allocation that holds `pointer`. The first 255 bytes of `name` are copied. NULL or ""
+ * removes the name. */
 static inline void gpushim_name_allocation(const void *pointer, const char *name)
 {
     if (gpushim_name_allocation_v1)
@@ -44,7 +50,8 @@ static inline void gpushim_long_running_kernel(const char *pattern)
         gpushim_long_running_kernel_v1(pattern);
 }
 
-/* Between these two, nothing new is recorded, in any thread. They nest. GPUSHIM_MANAGED_LIMIT still holds. */
+/* Between these two, nothing new is recorded or watched, in any thread. They nest. Frees of what was recorded
+ * still count, and GPUSHIM_MANAGED_LIMIT still holds. */
 static inline void gpushim_pause(void)
 {
     if (gpushim_pause_v1)

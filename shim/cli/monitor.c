@@ -94,6 +94,11 @@ static void report_status(struct monitor *monitor, const struct origin *origin)
     json_t *line = log_new_line(&monitor->log, "status");
     json_object_update_new(line, describe_state(monitor->model, BRIEF));
     put(line, "asked", describe_origin(monitor->model, origin, BRIEF));
+    /* The open calls were sampled just now, and the program has gone on since it asked. */
+    json_t *calls = get(line, "calls");
+    for (size_t i = json_array_size(calls); i--;)
+        if (get_real(json_array_get(calls, i), "t") >= get_real(get(line, "asked"), "t"))
+            json_array_remove(calls, i);
     log_line(&monitor->log, line, true);
 }
 

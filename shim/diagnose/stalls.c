@@ -257,6 +257,19 @@ static bool is_explained(const struct model *model, const struct open_call *call
     return false;
 }
 
+/* Suppressed work excuses a call too, when the poller is silent or the launch itself waits for its kernel. */
+static bool waits_for_excused(struct diagnosis *diagnosis, const struct open_call *call, json_t *subject)
+{
+    const struct model *model = diagnosis->model;
+    if (model->launches_block && call_rows[call->row].family == FAMILY_LAUNCH)
+        return is_suppressed(diagnosis, FINDING_stuck_kernel, subject);
+    EACH (stream, model->streams.by_id)
+        if (waits_call_on(&model->streams, call, stream) &&
+            is_excused(diagnosis, waits_root(&model->streams, stream)))
+            return true;
+    return false;
+}
+
 static bool is_compiling(struct diagnosis *diagnosis, const struct open_call *call, json_t *subject,
                          json_t *threads)
 {
@@ -296,7 +309,8 @@ static void report_call(struct diagnosis *diagnosis, struct stall *stall, const 
         kernels_declared(&diagnosis->model->kernels, kernels_find(&diagnosis->model->kernels, call->object));
     if (declared || is_suppressed(diagnosis, FINDING_stuck_call, subject))
         stall->stage = EXCUSED;
-    if (stall->stage == EXCUSED || (stall->stage == SLOW && compiling)) {
+    if (stall->stage == EXCUSED || (stall->stage == SLOW && compiling) ||
+        waits_for_excused(diagnosis, call, subject)) {
         stall->quiet_since = diagnosis->model->now;
         json_decref(subject);
         return;

@@ -47,6 +47,22 @@ static char *trim(char *text)
     return text;
 }
 
+static char *unquote(char *text)
+{
+    size_t length = strlen(text);
+    if (length < 2 || !strchr("\"'", *text) || text[length - 1] != *text)
+        return text;
+    text[length - 1] = '\0';
+    return text + 1;
+}
+
+/* Whether it ends as solver.cu:88 does. */
+static bool ends_in_line_number(const char *pattern)
+{
+    const char *colon = strrchr(pattern, ':');
+    return colon && colon[1] && !colon[1 + strspn(colon + 1, "0123456789")];
+}
+
 static bool read_kind(char *text, const char **kind)
 {
     for (char *c = text; *c; c++)
@@ -69,7 +85,7 @@ static void read_line(struct reader *reader, struct suppression **list, char *li
     for (char *hash = line; (hash = strchr(hash + 1, '#'));)
         if (isspace((unsigned char)hash[-1]))
             hash[-1] = '\0';
-    char *colon = strchr(line, ':'), *pattern = colon ? trim(colon + 1) : "";
+    char *colon = strchr(line, ':'), *pattern = colon ? unquote(trim(colon + 1)) : "";
     const char *kind;
     if (!*pattern) {
         complain(reader, ":%zu is ignored; it should read kind:pattern, as in stuck-kernel:my_kernel",
@@ -86,9 +102,11 @@ static void read_line(struct reader *reader, struct suppression **list, char *li
         complain(reader, ":%zu is ignored; \"%.40s\" is not one of %s", number, line, kinds);
         return;
     }
-    struct suppression *suppression = checked(malloc(sizeof *suppression + strlen(pattern) + 1));
+    size_t size = strlen(pattern) + sizeof "$";
+    struct suppression *suppression = checked(malloc(sizeof *suppression + size));
     suppression->kind = kind;
-    memcpy(suppression->pattern, pattern, strlen(pattern) + 1);
+    /* Line 8 is not line 88. */
+    snprintf(suppression->pattern, size, "%s%s", pattern, ends_in_line_number(pattern) ? "$" : "");
     LL_PREPEND(*list, suppression);
 }
 
@@ -145,11 +163,11 @@ static bool object_matches(json_t *object, void *pattern)
     for (size_t i = 0; i < sizeof keys / sizeof *keys; i++)
         if (*get_text(object, keys[i]) && pattern_matches(pattern, get_text(object, keys[i])))
             return true;
-    /* The place as a report prints it: solver.cu:88. */
+    /* The place with its folders, or as a report prints it: solver.cu:88. */
     char place[PATH_MAX];
-    snprintf(place, sizeof place, "%s:%lld", basename(get_text(object, "file")),
-             (long long)get_number(object, "line"));
-    return get(object, "line") && pattern_matches(pattern, place);
+    snprintf(place, sizeof place, "%s:%lld", get_text(object, "file"), (long long)get_number(object, "line"));
+    return get(object, "line") &&
+           (pattern_matches(pattern, place) || pattern_matches(pattern, basename(place)));
 }
 
 bool suppressions_match(const struct suppression *list, const char *kind, json_t *subject)

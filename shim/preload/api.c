@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/calls.h"
 #include "gpushim.h"
 #include "preload/queue.h"
 #include "preload/session.h"
@@ -81,15 +82,21 @@ void gpushim_pause_v1(int change)
     int before = session.pauses;
     while (before + change >= 0 && !atomic_compare_exchange_weak(&session.pauses, &before, before + change))
         continue;
-    if (before + change >= 0)
+    if (before + change >= 0 && (before == 0 || before + change == 0))
         tell_number(EVENT_PAUSED, change, NULL);
 }
 
 void gpushim_report_v1(void)
 {
     int saved_errno = errno;
-    if (session.state == SESSION_WATCHING && !self.in_driver_call && !self.in_outer_call)
+    if (session.state == SESSION_WATCHING && !self.inside && !self.in_driver_call && !self.in_outer_call) {
+        self.inside = true;
+        if (!self.id)
+            thread_register();
+        self.call = CALL_NONE;
         self.stack = stack_capture();
+        self.inside = false;
+    }
     errno = saved_errno;
     tell_number(EVENT_REPORT_NOW, 0, NULL);
 }

@@ -26,12 +26,13 @@ static const char system_sources[] =
     "*/include/cuda_runtime.h */include/cuda_runtime_api.h */include/crt/* */include/cccl/* "
     "*/include/thrust/* "
     "*/include/cub/* */include/cuda/std/* */include/pybind11/* *-packages/torch/include/* "
-    "*-packages/nvidia/* *.cudafe1.stub.c";
+    "*-packages/nvidia/* *.cudafe1.stub.c */gpushim.h";
 
 static const char system_functions[] =
     "__cuda[A-Z]* libcu*_static_* __cudart[0-9]* cudart::* __device_stub__* *__wrapper__device_stub_* "
     "__sti____cudaRegisterAll* __nv_* thrust::* cub::* cuda::std::* cuda::__* std::* __gnu_cxx::* "
-    "at::* c10::* torch::* pybind11::* _start __libc_start_* start_thread __clone* clone clone3";
+    "at::* c10::* torch::* pybind11::* gpushim_report _start __libc_start_* start_thread __clone* clone "
+    "clone3";
 
 static const char runtime_families[] =
     "Array* Bind* Choose* Create* Ctx* Destroy* Dev* Driver* EGL* Event* Execution* External* Free* Func* "

@@ -1,0 +1,2 @@
+// The same calls of gpushim.h, compiled as C++.
+#include "annotated.c"
