@@ -1,6 +1,8 @@
 /* Joins the raw stack and module events to the symbol tables. */
 #include "cli/naming.h"
 
+#include <fnmatch.h>
+
 enum { FRAME_LIMIT = 512 };
 
 void naming_add_module(struct symbols *symbols, const struct event *event)
@@ -12,6 +14,13 @@ void naming_add_module(struct symbols *symbols, const struct event *event)
                                                     module->build_id, module->build_id_size});
 }
 
+/* The library's own frames lead every stack, then CUPTI's that called it, and they tell the user nothing. */
+static bool is_ours(const struct frame *frame)
+{
+    const char *name = frame->module ? basename(frame->module) : "";
+    return fnmatch("libgpushim.*", name, 0) == 0 || fnmatch("libcupti[.-]*", name, 0) == 0;
+}
+
 static size_t add_native(struct symbols *symbols, const char *addresses, size_t address_count,
                          struct frame *frames)
 {
@@ -21,8 +30,7 @@ static size_t add_native(struct symbols *symbols, const char *addresses, size_t 
         uint64_t address;
         memcpy(&address, addresses + i * sizeof address, sizeof address);
         size_t depth = symbols_resolve(symbols, address, &named);
-        /* The library's own frames lead every stack, and tell the user nothing. */
-        bool ours = !count && named->module && strncmp(basename(named->module), "libgpushim.", 11) == 0;
+        bool ours = !count && is_ours(named);
         for (size_t inlined = 0; inlined < depth && count < FRAME_LIMIT - PYTHON_FRAME_LIMIT && !ours;
              inlined++)
             frames[count++] = named[inlined];

@@ -16,10 +16,17 @@ static bool starts_with(const char *text, const char *prefix)
     return text && strncmp(text, prefix, strlen(prefix)) == 0;
 }
 
+/* torch.compile makes one with exec() for each kernel. */
+static bool is_compiled_launcher(const struct frame *frame)
+{
+    return starts_with(frame->file, "<string>") && frame->function &&
+           strcmp(frame->function, "launcher") == 0;
+}
+
 static enum owner owner_by_name(const struct frame *frame)
 {
     if (frame->python)
-        return python_file_owner(frame->file);
+        return is_compiled_launcher(frame) ? OWNER_SYSTEM : python_file_owner(frame->file);
     enum owner owner = module_owner(frame->module);
     if (owner == OWNER_SYSTEM || frame->stub || is_system_source(frame->file) ||
         is_system_function(frame->function))
@@ -145,14 +152,24 @@ void frames_mark_user(struct frame *frames, size_t count)
 
 const struct frame *frames_site(const struct frame *frames, size_t count)
 {
-    const struct frame *landmark = NULL;
+    const struct frame *step = NULL, *python = NULL;
     for (const struct frame *frame = frames; frame < frames + count; frame++) {
         if (frame->user)
             return frame;
-        if (!landmark && (frame->python || is_backward_step(frame->function)))
-            landmark = frame;
+        if (!step && (frame->python ? is_generated_by_torch(frame->file) : is_backward_step(frame->function)))
+            step = frame;
+        if (!python && frame->python)
+            python = frame;
     }
-    return landmark;
+    return step ? step : python;
+}
+
+const char *frames_caching_allocator(const struct frame *frames, size_t count)
+{
+    const char *framework = NULL;
+    for (size_t i = 0; i < count && !framework; i++)
+        framework = caching_allocator_in(frames[i].module, frames[i].function);
+    return framework;
 }
 
 bool frames_runtime_call(const struct frame *frames, size_t count, char *name, size_t size)

@@ -46,8 +46,22 @@ static bool demangle_into(struct output *output, const char *mangled, int option
     return cplus_demangle_v3_callback(mangled, options | DMGL_ANSI | DMGL_NO_RECURSE_LIMIT, collect, output);
 }
 
+/* With separate compilation, nvcc puts "__nv_static_N_", N characters and "_" before a static kernel's name.
+ */
+static const char *without_static_prefix(const char *name)
+{
+    static const char prefix[] = "__nv_static_";
+    if (strncmp(name, prefix, strlen(prefix)) != 0)
+        return name;
+    char *rest;
+    size_t length = strtoul(name + strlen(prefix), &rest, 10);
+    return length < MAX_MANGLED && strlen(rest) > length + 2 && rest[length + 1] == '_' ? rest + length + 2
+                                                                                        : name;
+}
+
 static char *demangle(const char *mangled, int options)
 {
+    mangled = without_static_prefix(mangled);
     if (strncmp(mangled, "_Z", 2) != 0 || !fits_the_stack(mangled))
         return strdup(mangled);
     struct output *output = malloc(sizeof *output);

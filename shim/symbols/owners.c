@@ -61,7 +61,7 @@ static const char interpreter_functions[] = "_Py* Py_* Py[A-Z]*_* cfunction_* me
 
 static const char backward_steps[] =
     "torch::autograd::*Backward*::apply torch::autograd::AccumulateGrad::apply "
-    "torch::autograd::CppNode<*>::apply";
+    "torch::autograd::CppNode<*>::apply torch::autograd::Engine::evaluate_function";
 
 static bool matches(const char *patterns, const char *text)
 {
@@ -83,10 +83,10 @@ static const char *base_name(const char *path)
 }
 
 /* torch.compile names what it generates "c" and a hash, in a cache that users often move. */
-static bool is_generated_by_torch(const char *path)
+bool is_generated_by_torch(const char *path)
 {
     enum { HASH_LENGTH = 51 };
-    const char *name = base_name(path);
+    const char *name = path ? base_name(path) : "";
     return *name == 'c' && strspn(name + 1, "abcdefghijklmnopqrstuvwxyz234567") == HASH_LENGTH &&
            name[1 + HASH_LENGTH] == '.';
 }
@@ -144,6 +144,15 @@ bool is_interpreter_function(const char *function)
 bool is_backward_step(const char *function)
 {
     return matches(backward_steps, function);
+}
+
+const char *caching_allocator_in(const char *module, const char *function)
+{
+    if (matches("*/libc10_cuda.*", module) || matches("at::CachingHostAllocator*", function))
+        return "PyTorch";
+    if (matches("*/cupy/cuda/memory.* */cupy/cuda/pinned_memory.*", module) && matches("*Pool*", function))
+        return "CuPy";
+    return matches("*::BFCAllocator::*", function) ? "XLA" : NULL;
 }
 
 bool is_named_like_runtime_call(const char *function)

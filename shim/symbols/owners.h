@@ -14,6 +14,10 @@ enum owner python_file_owner(const char *path);
 bool is_system_source(const char *path);
 bool is_system_function(const char *function);
 bool is_interpreter_function(const char *function);
+bool is_generated_by_torch(const char *path);
+
+/* The framework whose caching allocator has this function, or NULL. */
+const char *caching_allocator_in(const char *module, const char *function);
 
 /* True for the function in which PyTorch differentiates one operation, such as MmBackward0::apply. */
 bool is_backward_step(const char *function);

@@ -120,7 +120,12 @@ static bool is_telling(struct span argument)
                                        "LoadWithoutCast",
                                        "StoreWithoutCast",
                                        "LoadWithCast",
-                                       "StoreWithCast"};
+                                       "StoreWithCast",
+                                       "CUDAGeneratorImpl",
+                                       "float4",
+                                       "double2",
+                                       "uint4",
+                                       "ulonglong2"};
     struct span name = parse_term(argument).name;
     size_t length = 0;
     while (name.start + length < name.end &&
@@ -217,7 +222,9 @@ static char *fit_template(struct span name)
                 return strdup(line.text);
         }
     }
-    snprintf(line.text + WIDTH - 4, 5, "...>");
+    /* After a whole argument, if one fits. */
+    char *comma = memrchr(line.text, ',', WIDTH - strlen(" ...>"));
+    stpcpy(comma ? stpcpy(comma, ", ") : line.text + WIDTH - strlen("...>"), "...>");
     return strdup(line.text);
 }
 

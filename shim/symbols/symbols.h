@@ -44,8 +44,11 @@ size_t symbols_resolve(struct symbols *symbols, uint64_t return_address, const s
 void frames_mark_user(struct frame *frames, size_t count);
 
 /* The one frame to give as a marked stack's place: the user's innermost. With none of theirs, the step of a
- * backward pass, else the innermost Python frame, else NULL. */
+ * backward pass, compiled or not, else the innermost Python frame, else NULL. */
 const struct frame *frames_site(const struct frame *frames, size_t count);
+
+/* For an allocation's stack: the framework whose caching allocator asked for the block, or NULL. */
+const char *frames_caching_allocator(const struct frame *frames, size_t count);
 
 /* Writes the runtime call that the user made ("cudaMallocManaged"), if the stack passes through the runtime.
  */

@@ -88,6 +88,26 @@ static void a_long_plain_name_keeps_both_ends(void **state)
                  "sm90_xmma_gemm_bf16bf16_bf16f32_f32_tn_n_tilesize128x..._k_off_kernel__5x_cublas");
 }
 
+static void a_name_is_cut_between_its_arguments(void **state)
+{
+    (void)state;
+    assert_takes(
+        name_shortened("_ZN2at6native35GammaBetaBackwardCUDAKernelTemplateIffLj32ELj1ELj8ELb1ELb1ELb0EEEvll"),
+        "GammaBetaBackwardCUDAKernelTemplate<float, float, 32u, 1u, 8u, true, true, ...>");
+}
+
+static void a_static_kernel_loses_the_prefix_of_separate_compilation(void **state)
+{
+    (void)state;
+    assert_takes(
+        name_shortened("__nv_static_32__b4148644_10_onerank_cu_fdf47990__ZN43_GLOBAL__N__b4148644_10_onerank_"
+                       "cu_fdf4799013oneRankReduceI13FuncPreMulSumIfEEEvPvS3_mmb"),
+        "oneRankReduce<FuncPreMulSum<float> >");
+    const char *const malformed[] = {"__nv_static_", "__nv_static_99_a__Z1fv", "__nv_static_-1_a__Z1fv"};
+    for (size_t i = 0; i < sizeof malformed / sizeof *malformed; i++)
+        assert_takes(name_demangled(malformed[i]), malformed[i]);
+}
+
 static void names_of_several_kilobytes_are_demangled(void **state)
 {
     (void)state;
@@ -137,6 +157,8 @@ int main(void)
         cmocka_unit_test(long_templates_keep_the_functor),
         cmocka_unit_test(a_lambda_is_known_by_the_function_that_wrote_it),
         cmocka_unit_test(a_long_plain_name_keeps_both_ends),
+        cmocka_unit_test(a_name_is_cut_between_its_arguments),
+        cmocka_unit_test(a_static_kernel_loses_the_prefix_of_separate_compilation),
         cmocka_unit_test(names_of_several_kilobytes_are_demangled),
         cmocka_unit_test(names_that_would_exhaust_the_stack_or_memory_stay_mangled),
         cmocka_unit_test(any_bytes_shorten_to_one_line),

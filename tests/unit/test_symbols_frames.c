@@ -150,6 +150,30 @@ static void with_no_frame_of_the_users_the_site_is_the_most_telling_one(void **s
     assert_ptr_equal(frames_site(frames, 4), &frames[3]);
 }
 
+static void a_compiled_backward_pass_is_placed_in_its_generated_code(void **state)
+{
+    (void)state;
+    struct frame frames[] = {{.function = "launcher", .file = "<string>", .python = true},
+                             PYTHON(PACKAGES "torch/_inductor/runtime/triton_heuristics.py"),
+                             PYTHON("/scratch/2x/c2xk5ulvz6f4hbzvjd7rrxqk3mnyq6w3l7vq2tjzzsfyb4e6oa5d.py")};
+    frames_mark_user(frames, 3);
+    assert_ptr_equal(frames_site(frames, 3), &frames[2]);
+}
+
+static void a_caching_allocator_is_known_by_its_frames(void **state)
+{
+    (void)state;
+    struct frame frames[] = {
+        NATIVE("__pyx_pf_4cupy_4cuda_6memory_6Memory___init__", PACKAGES "cupy/cuda/memory.so"),
+        NATIVE("__pyx_f_4cupy_4cuda_6memory_10MemoryPool_malloc", PACKAGES "cupy/cuda/memory.so"),
+        NATIVE(NULL, PACKAGES "torch/lib/libc10_cuda.so"),
+        NATIVE("tsl::BFCAllocator::Extend", PACKAGES "jax_plugins/xla_cuda_plugin.so")};
+    assert_null(frames_caching_allocator(frames, 1));
+    assert_string_equal(frames_caching_allocator(frames, 2), "CuPy");
+    assert_string_equal(frames_caching_allocator(frames + 2, 1), "PyTorch");
+    assert_string_equal(frames_caching_allocator(frames + 3, 1), "XLA");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -164,6 +188,8 @@ int main(void)
         cmocka_unit_test(pytorch_and_its_generated_code_fold_wherever_they_are),
         cmocka_unit_test(a_program_that_embeds_python_comes_after_its_script),
         cmocka_unit_test(with_no_frame_of_the_users_the_site_is_the_most_telling_one),
+        cmocka_unit_test(a_compiled_backward_pass_is_placed_in_its_generated_code),
+        cmocka_unit_test(a_caching_allocator_is_known_by_its_frames),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
