@@ -44,10 +44,12 @@ static void put_holders(const struct model *model, json_t *finding, const struct
                   (json_int_t)model->ledger.by_kind[MEMORY_MANAGED].live_bytes));
 }
 
-static bool is_in_pytorch_cache(json_t *frame, void *unused)
+static const char *caching_allocator(const json_t *finding, const struct origin *origin)
 {
-    (void)unused;
-    return strstr(get_text(frame, "module"), "libc10_cuda") != NULL;
+    EACH_ITEM (site, get(finding, "sites"))
+        if (get(site, "cached_by"))
+            return get_text(site, "cached_by");
+    return origin_cached_by(origin);
 }
 
 void allocation_failed(struct diagnosis *diagnosis, const struct event *event, const struct origin *origin)
@@ -69,7 +71,7 @@ void allocation_failed(struct diagnosis *diagnosis, const struct event *event, c
     if (too_large && !negative)
         put_number(finding, "largest_device_bytes", (int64_t)largest);
     put_holders(model, finding, error);
-    put_flag(finding, "caching_allocator", json_any_object(finding, is_in_pytorch_cache, NULL));
+    put_text(finding, "caching_allocator", caching_allocator(finding, origin));
 
     json_decref(diagnosis->failure.finding);
     diagnosis->failure = (struct failure){finding, *origin, *error};
@@ -187,13 +189,15 @@ static int by_unfreed_bytes(const struct site *a, const struct site *b)
     return (first < second) - (first > second);
 }
 
+/* A caching allocator keeps its blocks to the end on purpose. */
 void leaks_report(struct diagnosis *diagnosis)
 {
     struct ledger *ledger = &diagnosis->model->ledger;
     size_t count = 0;
     HASH_SORT(ledger->sites, by_unfreed_bytes);
     EACH (site, ledger->sites)
-        if (!ledger->incomplete && site->tally.live_count + site->tally.swept_count && count < LEAKS_SHOWN)
+        if (!ledger->incomplete && site->tally.live_count + site->tally.swept_count && count < LEAKS_SHOWN &&
+            !origin_cached_by(&site->origin))
             count += submit(diagnosis, begin_finding(diagnosis, FINDING_leak,
                                                      describe_site(diagnosis->model, site, FULL), false));
 }

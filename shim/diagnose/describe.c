@@ -203,6 +203,7 @@ json_t *describe_block(const struct model *model, const struct block *block)
     put_address(object, "address", block->address);
     put_number(object, "size", (int64_t)block->size);
     put_text(object, "memory", memory_kind_name(block->kind));
+    put_text(object, "cached_by", origin_cached_by(&block->origin));
     put_device(object, block->device);
     if (block->notes) {
         put_text(object, "name", block->notes->label);
@@ -232,6 +233,7 @@ json_t *describe_site(const struct model *model, const struct site *site, enum d
     const struct tally *tally = &site->tally;
     json_t *object = describe_origin(model, &site->origin, detail);
     put_text(object, "memory", memory_kind_name(site->key.kind));
+    put_text(object, "cached_by", origin_cached_by(&site->origin));
     put_device(object, site->key.device);
     put_text(object, "name", site->label);
     put_number(object, "allocations", (int64_t)tally->allocations);

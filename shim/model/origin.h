@@ -33,6 +33,12 @@ static inline uint64_t origin_site(const struct origin *origin)
     return origin->stack ? origin->stack->site : 0;
 }
 
+/* For an allocation: the framework whose caching allocator asked for it, or NULL. */
+static inline const char *origin_cached_by(const struct origin *origin)
+{
+    return origin->stack ? frames_caching_allocator(origin->stack->frames, origin->stack->count) : NULL;
+}
+
 /* The monitor can do nothing useful without memory, and the library says so if it ends. */
 static inline void *checked(void *memory)
 {

@@ -131,6 +131,7 @@ void say_arguments(struct page *page, const json_t *work, bool alignment)
 {
     const json_t *arguments = get(work, "arguments");
     size_t room = page_room(page, 5), plain_room = room, shown = 0;
+    const json_t *cached = NULL;
     EACH_ITEM (argument, arguments)
         plain_room -= plain_room && is_suspicious(argument);
     EACH_ITEM (argument, arguments) {
@@ -139,8 +140,13 @@ void say_arguments(struct page *page, const json_t *work, bool alignment)
         plain_room -= !is_suspicious(argument);
         shown++;
         say_argument(page, argument, alignment);
+        if (get(get(argument, "allocation"), "cached_by"))
+            cached = get(argument, "allocation");
     }
     say_rest(page, (int64_t)json_array_size(arguments), shown);
+    if (cached)
+        say(page, "%s caches memory in blocks: the line that allocated one may have made a different array.",
+            get_text(cached, "cached_by"));
 }
 
 void say_graph(struct page *page, const json_t *graph)

@@ -50,9 +50,11 @@ void say_allocation_failed(struct page *page, const json_t *finding)
     say_usage(page, finding);
     if (get_flag(finding, "incomplete"))
         say(page, "Events were lost, so these figures are incomplete.");
-    if (get_flag(finding, "caching_allocator"))
-        say(page, "These are blocks of PyTorch's caching allocator. Each site made the cache grow; other "
-                  "tensors may use the block now.");
+    if (get(finding, "caching_allocator"))
+        say(page,
+            "These are blocks of %s's caching allocator. Each site made the cache grow; other "
+            "tensors may use the block now.",
+            get_text(finding, "caching_allocator"));
     /* A site is blamed only if its memory would have been enough. */
     if (get_flag(first, "growing") &&
         get_number(call, "size") - get_number(get(finding, "usage"), "free_bytes") <=
