@@ -20,7 +20,7 @@ typedef int trace_function(void **addresses, int limit);
 
 static trace_function *_Atomic trace;
 
-static _Thread_local uintptr_t readable_page __attribute__((tls_model("initial-exec")));
+static _Thread_local uintptr_t readable_page, entry_frame;
 
 /* libunwind tests an address by writing it to a pipe. Once the program has closed every descriptor, that
  * would write to whatever file has the number now. rt_sigprocmask reads the address before it rejects the
@@ -37,7 +37,9 @@ access_word(unw_addr_space_t space, unw_word_t address, unw_word_t *value, int w
     }
     if (address < 4096)
         return -UNW_EINVAL;
-    if (address >> 12 != readable_page || (address + sizeof *value - 1) >> 12 != readable_page) {
+    /* A warm trace reads only libunwind's own locals, which need no system call. */
+    bool own = address >= (uintptr_t)__builtin_frame_address(0) && address < entry_frame;
+    if (!own && (address >> 12 != readable_page || (address + sizeof *value - 1) >> 12 != readable_page)) {
         if (syscall(SYS_rt_sigprocmask, -1, address, NULL, sizeof *value) != 0 && errno == EFAULT)
             return -UNW_EINVAL;
         readable_page = address >> 12;
@@ -69,6 +71,7 @@ int unwinder_run(void **addresses, int limit)
 {
     trace_function *run = trace;
     readable_page = 0;
+    entry_frame = (uintptr_t)addresses; /* on the caller's stack */
     return run ? run(addresses, limit) : 0;
 }
 

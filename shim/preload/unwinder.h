@@ -6,7 +6,7 @@
 /* False, with the loader's message in `problem`, if libunwind cannot be loaded. */
 bool unwinder_load(const char **problem);
 
-/* May take the loader's lock. */
+/* `addresses` must be a local of the caller's. May take the loader's lock. */
 int unwinder_run(void **addresses, int limit);
 
 /* Code that a stack passed through has been unloaded. */
