@@ -6,9 +6,11 @@
 #include <sys/stat.h>
 
 #include "cli/commands.h"
+#include "cli/device_dump.h"
 #include "cli/intake.h"
 #include "cli/naming.h"
 #include "cli/opening.h"
+#include "cli/thread_stacks.h"
 #include "diagnose/state.h"
 #include "diagnose/suppressions.h"
 #include "output/words.h"
@@ -30,16 +32,23 @@ struct monitor {
     struct model *model;
     struct diagnosis diagnosis;
     struct log log;
+    struct device_dump dump;
 
     json_t *state; /* as last logged */
     uint64_t state_time, state_changes;
+    json_t *hang;       /* the finding that GPUSHIM_ON_HANG acts on */
     uint64_t signalled; /* when GPUSHIM_ON_HANG acted */
     bool answer_due, told_of_damage, finished;
 };
 
 static void on_finding(void *data, json_t *finding)
 {
-    log_finding(&((struct monitor *)data)->log, finding);
+    struct monitor *monitor = data;
+    if (get(finding, "action") && !monitor->hang) {
+        monitor->hang = json_incref(finding);
+        thread_stacks_add(get(finding, "threads"), monitor->process.pid, monitor->symbols);
+    }
+    log_finding(&monitor->log, finding);
 }
 
 static json_t *sample_threads(void *data)
@@ -68,6 +77,7 @@ static void update_state(struct monitor *monitor)
 static void finish(struct monitor *monitor, const struct process_end *end)
 {
     static const char *const ways[] = {"exit", "abrupt", "exec", "on-hang"};
+    device_dump_finish(&monitor->dump, &monitor->log, &monitor->diagnosis);
     diagnose_end(&monitor->diagnosis, end);
     update_state(monitor);
 
@@ -116,6 +126,8 @@ static void act_on(struct monitor *monitor, const struct event *event, const str
         break;
     case EVENT_WATCHING:
         opening_watching(&monitor->log, topic_name(event->watching.topic), event->watching.on, event->tail);
+        if (event->watching.topic == TOPIC_DEVICE_DUMP)
+            device_dump_announced(&monitor->dump, &monitor->log, event->watching.on, event->tail);
         break;
     case EVENT_GAP:
         intake_ask_for_progress(&monitor->intake);
@@ -186,6 +198,10 @@ static void end_program_if_asked(struct monitor *monitor)
 {
     if (!monitor->diagnosis.hang_reported || monitor->options.on_hang == ON_HANG_REPORT)
         return;
+    if (!monitor->signalled)
+        device_dump_trigger(&monitor->dump, &monitor->log, monitor->hang);
+    if (device_dump_under_way(&monitor->dump, monitor->model))
+        return;
     if (!monitor->signalled) {
         monitor->signalled = monitor->model->now;
         kill(monitor->process.pid, monitor->options.on_hang == ON_HANG_ABORT ? SIGABRT : SIGKILL);
@@ -240,12 +256,13 @@ static void watch(struct monitor *monitor)
             caught_up = !mend_queue(monitor, liveness == PROCESS_ENDED);
 
         if (caught_up && liveness == PROCESS_ENDED) {
-            end.how = monitor->signalled ? ENDED_BY_US : end.how;
+            end.how = monitor->signalled || monitor->dump.hang ? ENDED_BY_US : end.how;
             if (!monitor->finished)
                 finish(monitor, &end);
             return;
         }
-        if (!monitor->finished && liveness == PROCESS_RUNNING && !monitor->intake.blocked_since)
+        if (!monitor->finished && liveness == PROCESS_RUNNING && !monitor->intake.blocked_since &&
+            !device_dump_under_way(&monitor->dump, model))
             diagnose_tick(&monitor->diagnosis);
         if (!monitor->finished) {
             if (model->changes != monitor->state_changes && model->now - monitor->state_time >= STATE_PERIOD)

@@ -3,12 +3,14 @@
 #include <unistd.h>
 
 #include "cli/commands.h"
+#include "cli/report_dump.h"
 #include "cli/report_many.h"
 #include "common/options.h"
 #include "output/html.h"
 #include "output/log_reader.h"
 #include "output/text.h"
 #include "output/words.h"
+#include "symbols/dump.h"
 
 enum { FLAG_FULL = AS_HTML + 1 };
 
@@ -16,7 +18,8 @@ static void print_help(void)
 {
     puts("Usage: gpushim report [--json | --html] [--full] [FILE|DIR...]\n"
          "Reads a .jsonl log, or merges many: ranks with the same story fold into one, the earliest fault\n"
-         "comes first, and the odd one out is named. The default is GPUSHIM_LOG_DIR, or gpushim-logs.\n\n"
+         "comes first, and the odd one out is named. The default is GPUSHIM_LOG_DIR, or gpushim-logs.\n"
+         "A single FILE may also be a GPU core dump.\n\n"
          "  --json  print it as JSON\n"
          "  --html  print one self-contained page, as in: gpushim report --html > report.html\n"
          "  --full  show every frame and list item");
@@ -46,7 +49,11 @@ int report_log(const char *path, const struct report_request *request)
 /* One file, named by the user. */
 static int report_file(const char *path, const struct report_request *request)
 {
-    return report_log(path, request);
+    if (!dump_recognised(path))
+        return report_log(path, request);
+    if (request->format == AS_HTML)
+        return usage_error("report", "--html is for logs; a GPU core dump is shown as text or with --json");
+    return report_dump(path, request->format == AS_JSON);
 }
 
 int command_report(int count, char **arguments)

@@ -120,3 +120,11 @@ json_t *describe_graph(const struct model *model, const struct graph *graph, enu
     put_list(object, "kernels", kernels);
     return object;
 }
+
+json_t *describe_replay(const struct model *model, const struct work *replay)
+{
+    json_t *object = describe_origin(model, &replay->origin, FULL);
+    put_number(object, "id", replay->graph->number);
+    put(object, "captured", describe_origin(model, &replay->graph->captured, FULL));
+    return object;
+}

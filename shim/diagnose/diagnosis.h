@@ -49,6 +49,7 @@ struct diagnosis {
     struct failure failure;
     json_t *forked; /* how the parent initialised CUDA, until the child's call arrives */
     bool hang_reported;
+    bool fault_dumped; /* a GPU core dump has shown a fault, perhaps one that no call returned */
 };
 
 /* Before and after the model takes the event. */

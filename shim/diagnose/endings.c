@@ -1,6 +1,7 @@
 /* What is said when the program ends: abrupt-exit, and what was held back until then. */
 #include "diagnose/families.h"
 
+#include "diagnose/dumps.h"
 #include "diagnose/state.h"
 
 /* How soon after a failed allocation a death is taken to follow from it. */
@@ -53,13 +54,12 @@ static void report_abrupt_exit(struct diagnosis *diagnosis, const struct process
         json_decref(finding);
 }
 
-/* After a fault, an abort is no surprise, and the calls still open are only echoes. */
-static bool fault_explains_it(const struct model *model)
+bool fault_was_seen(const struct diagnosis *diagnosis)
 {
-    EACH (context, model->streams.contexts)
+    EACH (context, diagnosis->model->streams.contexts)
         if (context->faulted)
             return true;
-    return false;
+    return diagnosis->fault_dumped;
 }
 
 void diagnose_end(struct diagnosis *diagnosis, const struct process_end *end)
@@ -69,7 +69,8 @@ void diagnose_end(struct diagnosis *diagnosis, const struct process_end *end)
         stalls_check(diagnosis);
     if (end->how == ENDED_ABRUPTLY || end->status > 0)
         allocation_failure_at_bad_end(diagnosis);
-    if (end->how == ENDED_ABRUPTLY && !fault_explains_it(diagnosis->model))
+    /* After a fault, an abort is no surprise, and the calls still open are only echoes. */
+    if (end->how == ENDED_ABRUPTLY && !fault_was_seen(diagnosis))
         report_abrupt_exit(diagnosis, end);
     if (end->how == ENDED_BY_EXIT)
         leaks_report(diagnosis);

@@ -76,11 +76,8 @@ static void check_kernel(struct diagnosis *diagnosis, const struct work *kernel,
     json_t *finding =
         begin_finding(diagnosis, FINDING_stale_argument, describe_work(diagnosis->model, kernel, FULL), true);
     put_number(finding, "argument", index);
-    if (replay) {
-        json_t *graph = describe_origin(diagnosis->model, &replay->origin, FULL);
-        put_number(graph, "id", replay->graph->number);
-        put(finding, "replayed", graph);
-    }
+    if (replay)
+        put(finding, "replayed", describe_replay(diagnosis->model, replay));
     submit(diagnosis, finding);
 }
 

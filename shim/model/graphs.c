@@ -79,6 +79,8 @@ void graphs_capture(struct graphs *graphs, struct work *work)
     struct graph *graph = work->event.kind == WORK_KERNEL ? graphs_find(graphs, work->event.graph) : NULL;
     if (graph)
         graph->kernel_count++;
+    if (graph && work->kernel)
+        kernels_note_site(work->kernel, &work->event, &work->origin);
     if (graph && graph->kept < KEPT_LIMIT) {
         graph->kept++;
         DL_APPEND(graph->kernels, work);

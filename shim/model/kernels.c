@@ -77,6 +77,27 @@ void kernels_add(struct kernels *kernels, const struct kernel_event *event, cons
     HASH_ADD_BYHASHVALUE(hh, kernels->by_id, event.id, sizeof event->id, (unsigned)(event->id >> 32), kernel);
 }
 
+const struct kernel_name *kernels_named(const struct kernels *kernels, const char *mangled)
+{
+    struct kernel_name *name = NULL;
+    if (mangled)
+        HASH_FIND_STR(kernels->by_name, mangled, name);
+    return name;
+}
+
+/* With the list full, the newest site takes the last place. */
+void kernels_note_site(struct kernel *kernel, const struct work_event *event, const struct origin *origin)
+{
+    struct kernel_name *name = kernel->name;
+    size_t at = 0;
+    while (at < name->site_count && at < LAUNCH_SITE_LIMIT - 1 &&
+           origin_site(&name->sites[at].origin) != origin_site(origin))
+        at++;
+    if (at == name->site_count)
+        name->sites = checked(reallocarray(name->sites, ++name->site_count, sizeof *name->sites));
+    name->sites[at] = (struct launch_site){*event, *origin, kernel};
+}
+
 void kernels_declare(struct kernels *kernels, const char *pattern)
 {
     for (size_t i = 0; i < kernels->declared_count; i++)
@@ -100,6 +121,7 @@ static void free_name(struct kernel_name *name)
     free(name->mangled);
     free(name->signature);
     free(name->brief);
+    free(name->sites);
     free(name);
 }
 

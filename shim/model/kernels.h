@@ -4,10 +4,21 @@
 #include "common/events.h"
 #include "model/origin.h"
 
+enum { LAUNCH_SITE_LIMIT = 8 };
+
+/* The latest launch from one place in the program, without its arguments. */
+struct launch_site {
+    struct work_event event;
+    struct origin origin;
+    struct kernel *kernel;
+};
+
 /* Shared by every kernel of one name. */
 struct kernel_name {
     char *mangled, *signature, *brief;
     uint64_t launches, finished, running_time;
+    struct launch_site *sites;
+    size_t site_count;
     bool collective; /* one of NCCL's */
     UT_hash_handle hh;
 };
@@ -32,6 +43,10 @@ struct kernels {
 
 void kernels_add(struct kernels *kernels, const struct kernel_event *event, const char *mangled);
 struct kernel *kernels_find(const struct kernels *kernels, uint64_t id);
+/* NULL if there is none, or if `mangled` is NULL. */
+const struct kernel_name *kernels_named(const struct kernels *kernels, const char *mangled);
+
+void kernels_note_site(struct kernel *kernel, const struct work_event *event, const struct origin *origin);
 void kernels_declare(struct kernels *kernels, const char *pattern);
 bool kernels_declared(const struct kernels *kernels, const struct kernel *kernel);
 void kernels_free(struct kernels *kernels);

@@ -114,6 +114,7 @@ static void number(struct streams *streams, struct work *work)
         work->launch = ++streams->launches;
     if (work->kernel) {
         work->kernel->name->launches++;
+        kernels_note_site(work->kernel, &work->event, &work->origin);
         work->collective = work->kernel->name->collective ? ++streams->collectives : 0;
     }
 }

@@ -31,6 +31,9 @@ const char *work_title(const json_t *work); /* with its shape, number and stream
 const char *work_verb(const json_t *work);  /* "launched" or "queued" */
 const char *call_title(const json_t *call); /* "cudaMallocManaged of 1.0 GiB" */
 const char *block_title(const json_t *block);
+const char *triple_text(const json_t *array); /* "(8,1,1)" */
+void say_replay(struct page *page, const json_t *replayed);
+void say_failed_allocation(struct page *page, const json_t *failure);
 void say_work(struct page *page, const char *label, const json_t *work);
 void say_works(struct page *page, const char *heading, const json_t *works, int64_t total);
 void say_arguments(struct page *page, const json_t *work, bool alignment);
@@ -39,6 +42,9 @@ void say_sites(struct page *page, const char *heading, const json_t *sites);
 void say_holders(struct page *page, const char *heading, const json_t *sites); /* less what resets released */
 void say_counters(struct page *page, const char *indent, const json_t *counters);
 void say_driver_reason(struct page *page, const json_t *finding);
+
+/* say_dump.c: for a finding of any kind that has a "dump". */
+void say_dump(struct page *page, const json_t *finding);
 
 #define FINDING(id, name, when) void say_##id(struct page *page, const json_t *finding);
 #include "diagnose/findings.def"

@@ -22,7 +22,7 @@ const char *work_name(const json_t *work)
     return words("%s %s", *kind == 'e' ? "an" : "a", kind);
 }
 
-static const char *triple(const json_t *array)
+const char *triple_text(const json_t *array)
 {
     return words("(%lld,%lld,%lld)", (long long)json_integer_value(json_array_get(array, 0)),
                  (long long)json_integer_value(json_array_get(array, 1)),
@@ -36,7 +36,7 @@ const char *work_title(const json_t *work)
         title = signature + (strncmp(signature, "void ", 5) == 0 ? 5 : 0);
     if (get(work, "grid"))
         title =
-            words("%s<<<%s, %s%s>>>", title, triple(get(work, "grid")), triple(get(work, "block")),
+            words("%s<<<%s, %s%s>>>", title, triple_text(get(work, "grid")), triple_text(get(work, "block")),
                   get_number(work, "shared") ? words(", %lld", (long long)get_number(work, "shared")) : "");
     if (get(work, "launch"))
         title = words("%s, launch %s", title, count_text(get_number(work, "launch")));
@@ -169,6 +169,21 @@ void say_graph(struct page *page, const json_t *graph)
         }
     }
     say_rest(page, get_number(graph, "kernel_count"), shown);
+}
+
+void say_replay(struct page *page, const json_t *replayed)
+{
+    if (replayed)
+        say(page, "It is in graph %lld, captured at %s and replayed at %s.",
+            (long long)get_number(replayed, "id"), site_place(get(replayed, "captured")),
+            site_text(replayed));
+}
+
+void say_failed_allocation(struct page *page, const json_t *failure)
+{
+    if (failure)
+        say(page, "Before this, %s failed at %s. Was its result checked?", call_title(failure),
+            site_text(failure));
 }
 
 void say_counters(struct page *page, const char *indent, const json_t *counters)

@@ -37,13 +37,6 @@ static void say_noticed(struct page *page, const json_t *noticed)
     say(page, "The context is now unusable; later errors are echoes of this one and are only counted.");
 }
 
-static void say_failed_allocation(struct page *page, const json_t *failure)
-{
-    if (failure)
-        say(page, "Before this, %s failed at %s. Was its result checked?", call_title(failure),
-            site_text(failure));
-}
-
 void say_device_fault(struct page *page, const json_t *finding)
 {
     const json_t *work = get(finding, "subject"), *error = get(finding, "error");
@@ -118,9 +111,7 @@ void say_stale_argument(struct page *page, const json_t *finding)
         site_text(work));
     SET(page->next, "it may fault, or silently use memory that is now something else's.");
     say_work(page, replayed ? "Captured" : "Given to", work);
-    if (replayed)
-        say(page, "It is in graph %lld, replayed at %s.", (long long)get_number(replayed, "id"),
-            site_text(replayed));
+    say_replay(page, replayed);
     say_arguments(page, work, false);
     EACH_ITEM (argument, get(work, "arguments")) {
         if (get_number(argument, "index") != index)

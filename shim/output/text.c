@@ -26,7 +26,9 @@ static char *compose(struct page *page, const json_t *finding)
     size_t size;
     page->body = checked(open_memstream(&body, &size));
     enum finding_kind kind = finding_kind_named(get_text(finding, "kind"));
-    if (kind < FINDING_KINDS) {
+    if (get(finding, "dump")) {
+        say_dump(page, finding);
+    } else if (kind < FINDING_KINDS) {
         writers[kind](page, finding);
     } else {
         SET(page->headline, "%s", get_text(finding, "summary"));
@@ -53,8 +55,8 @@ void text_finding(FILE *out, const json_t *finding, const struct text_style *sty
     const char *strong = style->colour ? "\033[1;31m" : "", *bold = style->colour ? "\033[1m" : "",
                *plain = style->colour ? "\033[0m" : "";
     if (*body) {
-        fprintf(out, "%sgpushim[%lld]: %s%s\n\n%s\n", strong, (long long)style->pid, page.headline, plain,
-                body);
+        fprintf(out, "%sgpushim%s: %s%s\n\n%s\n", strong,
+                style->pid ? words("[%lld]", (long long)style->pid) : "", page.headline, plain, body);
         if (page.needs_debug_info)
             fputs("  Build with -g to get files and lines instead of offsets.\n", out);
         if (*page.next)

@@ -3,7 +3,10 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
 
+#include "common/dump_folder.h"
 #include "preload/queue.h"
 #include "preload/session.h"
 #include "preload/thread.h"
@@ -12,38 +15,105 @@
 
 /* Never skip_abort: with it the driver swallows the fault, and the program's sync succeeds. */
 #define FLAGS                                                                                                \
-    "skip_nonrelocated_elf_images,skip_global_memory,skip_shared_memory,skip_local_memory,skip_constbank_"   \
-    "memory"
+    "skip_nonrelocated_elf_images,skip_global_memory,skip_shared_memory,skip_local_memory,"                  \
+    "skip_constbank_memory"
+
+/* The driver takes paths of up to 1,023 bytes. */
+enum { FOLDER_LIMIT = 1000, VARIABLE_COUNT = 5 };
 
 static bool armed;
+static struct {
+    const char *name;
+    char *before; /* NULL if it was unset */
+} changed[VARIABLE_COUNT];
+static _Atomic size_t changed_count;
 
-static bool set_path(const char *variable, const char *stem, const char *suffix)
+static bool set(const char *name, const char *prefix, const char *rest)
 {
-    char path[2 * PATH_MAX + 64];
-    snprintf(path, sizeof path, "%s%s", stem, suffix);
-    return setenv(variable, path, 1) == 0;
+    char value[FOLDER_LIMIT + sizeof FLAGS];
+    const char *old = getenv(name);
+    char *before = old ? strdup(old) : NULL;
+    if (old && !before)
+        return false;
+    changed[changed_count].name = name;
+    changed[changed_count].before = before;
+    changed_count++;
+    snprintf(value, sizeof value, "%s%s", prefix, rest);
+    return setenv(name, value, 1) == 0;
+}
+
+void device_dump_restore_environment(void)
+{
+    for (size_t i = atomic_exchange(&changed_count, 0); i--;) {
+        if (changed[i].before)
+            setenv(changed[i].name, changed[i].before, 1);
+        else
+            unsetenv(changed[i].name);
+        free(changed[i].before);
+    }
+}
+
+/* The driver makes its files with the program's umask and overwrites what is there, so they get a new folder
+ * that only the owner can enter. Returns NULL, or what went wrong. */
+static const char *prepare_folder(char folder[FOLDER_LIMIT])
+{
+    char here[PATH_MAX] = "";
+    const char *logs = session.options.log_dir;
+    if (logs[0] != '/' && !getcwd(here, sizeof here))
+        return "the working directory is gone";
+    unsigned unique = (unsigned)hash_step(clock_now(), (uintptr_t)here);
+    if (snprintf(folder, FOLDER_LIMIT, "%s%s%s/gpushim.%d.%08x.dump", here, *here ? "/" : "", logs, getpid(),
+                 unique) >= FOLDER_LIMIT)
+        return "the log folder's path is too long for the driver";
+    if (strchr(folder, '%'))
+        return "the log folder's path has a %, which the driver would expand";
+    session_watching(TOPIC_DEVICE_DUMP, true, folder);
+    queue_flush();
+    struct stat made;
+    return lstat(folder, &made) == 0 && S_ISDIR(made.st_mode) && made.st_uid == geteuid()
+               ? NULL
+               : "no folder could be made for it in the log folder";
+}
+
+static bool set_variables(const char *folder)
+{
+    return set("CUDA_COREDUMP_FILE", folder, "/" DUMP_FILE_NAME) &&
+           set("CUDA_COREDUMP_GENERATION_FLAGS", "", FLAGS) &&
+           set("CUDA_ENABLE_COREDUMP_ON_EXCEPTION", "", "1") &&
+           (session.options.on_hang == ON_HANG_REPORT ||
+            (set("CUDA_COREDUMP_PIPE", folder, "/" DUMP_PIPE_NAME) &&
+             set("CUDA_ENABLE_USER_TRIGGERED_COREDUMP", "", "1")));
 }
 
 void device_dump_arm(void)
 {
-    char here[PATH_MAX] = "", stem[2 * PATH_MAX + 32];
-    const char *folder = session.options.log_dir;
-    if (!session.options.device_dump || (folder[0] != '/' && !getcwd(here, sizeof here)))
+    if (!session.options.device_dump)
         return;
-    snprintf(stem, sizeof stem, "%s%s%s/gpushim.%d", here, *here ? "/" : "", folder, getpid());
-    armed = set_path("CUDA_COREDUMP_FILE", stem, ".nvcudmp") &&
-            set_path("CUDA_COREDUMP_PIPE", stem, ".pipe") &&
-            setenv("CUDA_COREDUMP_GENERATION_FLAGS", FLAGS, 1) == 0 &&
-            setenv("CUDA_ENABLE_COREDUMP_ON_EXCEPTION", "1", 1) == 0 &&
-            setenv("CUDA_ENABLE_USER_TRIGGERED_COREDUMP", "1", 1) == 0;
-    session_watching(TOPIC_DEVICE_DUMP, armed, armed ? stem : "out of host memory");
+    char folder[FOLDER_LIMIT];
+    const char *problem = session.options.cupti == SWITCH_ON
+                              ? "the driver takes none while CUPTI is attached, and GPUSHIM_CUPTI is on"
+                              : prepare_folder(folder);
+    if (!problem && !set_variables(folder))
+        problem = "out of host memory";
+    armed = !problem;
+    if (problem) {
+        device_dump_restore_environment();
+        session_watching(TOPIC_DEVICE_DUMP, false, problem);
+    }
 }
 
 /* With dumps armed, a sync can succeed after an illegal store, and the dump comes a moment later (CUDA 13.0).
  */
-void device_dump_linger(void)
+void device_dump_linger(struct call *call)
 {
-    uint64_t last_work = armed ? record->polled : 0;
-    while (last_work && clock_now() - last_work < LINGER)
+    uint64_t last_work = armed && record ? record->polled : 0;
+    if (!last_work)
+        return;
+    /* The wait is the library's own, and must not count towards the call's timeout. */
+    if (call)
+        thread_publish(NULL);
+    while (clock_now() - last_work < LINGER)
         thread_nap(LINGER / 10);
+    if (call)
+        call->open.began = call->began = self.began = clock_now();
 }

@@ -60,7 +60,7 @@ static void prepare_end(struct call *call, struct context *context)
     call->open.device = context ? context->device : NO_DEVICE;
     if (call->may_call_cuda) {
         marks_cover_tails(call);
-        device_dump_linger();
+        device_dump_linger(call);
     }
     poller_park();
 }

@@ -105,7 +105,7 @@ static void stop_calling_cuda(void)
     if (owner != getpid() || session.state != SESSION_WATCHING)
         return;
     int saved_errno = errno;
-    device_dump_linger();
+    device_dump_linger(NULL);
     poller_stop();
     counters_stop();
     errno = saved_errno;
@@ -116,6 +116,7 @@ static void enter_child(void)
     queue_abandon();
     thread_forked();
     stacks_forked();
+    device_dump_restore_environment();
     session.state = session.initialised ? SESSION_FORKED : SESSION_OVER;
 }
 
@@ -171,6 +172,7 @@ void session_initialised(void)
 {
     if (atomic_exchange(&session.initialised, true))
         return;
+    device_dump_restore_environment();
     devices_describe();
     if (session.state != SESSION_WATCHING)
         return;

@@ -179,6 +179,7 @@ static void initialise(void)
     if (!dlsym(RTLD_DEFAULT, "getpid"))
         die("dlsym did not find getpid during cuInit");
     pthread_atfork(NULL, NULL, note_fork);
+    dump_start();
     initialised = true;
 }
 

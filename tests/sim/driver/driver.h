@@ -215,6 +215,11 @@ struct block *block_find(uint64_t address);
 bool block_covers(uint64_t address, uint64_t size);
 void block_destroy(struct block *block);
 
+// dump.c
+void dump_start(void);
+// Work has faulted. Returns whether it is to seem to finish all the same.
+bool dump_fault(void);
+
 // pages.c
 void pages_report(struct work *work, int device, uint64_t until);
 CUptiResult pages_available(void);

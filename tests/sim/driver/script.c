@@ -55,6 +55,9 @@ static void parse_settings(char **rest)
                                {"counters", &settings.counters},
                                {"fault_grace", &settings.fault_grace},
                                {"fault_query", &settings.fault_query},
+                               {"dump_delay", &settings.dump_delay},
+                               {"dump_time", &settings.dump_time},
+                               {"dump_hides_fault", &settings.dump_hides_fault},
                                {0}};
     for (char *word; (word = strtok_r(NULL, " ", rest));)
         assign(keys, word);

@@ -1,0 +1,269 @@
+/* Turns a GPU core dump into data, and finds the host launch that its kernel came from. */
+#include "diagnose/dumps.h"
+
+#include "diagnose/arguments.h"
+#include "diagnose/families.h"
+#include "diagnose/suspects.h"
+
+enum { GROUPS_KEPT = 64 };
+
+static void put_name(json_t *object, const char *key, char *(*spell)(const char *), const char *mangled)
+{
+    char *name = mangled ? spell(mangled) : NULL;
+    put_text(object, key, name);
+    free(name);
+}
+
+static void put_xyz(json_t *object, const char *key, struct dump_xyz value)
+{
+    put(object, key, json_pack("[III]", (json_int_t)value.x, (json_int_t)value.y, (json_int_t)value.z));
+}
+
+static json_t *describe_place(const struct dump_launch *launch, const struct dump_stack *stack)
+{
+    json_t *object = json_object(), *frames = json_array();
+    put_text(object, "kind", "kernel");
+    put_name(object, "name", name_shortened, launch->kernel);
+    put_name(object, "signature", name_demangled, launch->kernel);
+    if (launch->grid.x) {
+        put_xyz(object, "grid", launch->grid);
+        put_xyz(object, "block", launch->block);
+    }
+    for (size_t i = 0; i < stack->count; i++) {
+        const struct dump_frame *from = &stack->frames[i];
+        json_t *frame = json_object();
+        put_name(frame, "function", name_shortened, from->function);
+        put_text(frame, "file", from->file);
+        if (from->file)
+            put_number(frame, "line", from->line);
+        put_number(frame, "offset", (int64_t)from->offset);
+        put_flag(frame, "user", i >= stack->user);
+        if (i == stack->user)
+            put(object, "site", json_incref(frame));
+        json_array_append_new(frames, frame);
+    }
+    put_list(object, "stack", frames);
+    return object;
+}
+
+static json_t *describe_fault(const struct dump_fault *fault)
+{
+    json_t *object = describe_place(&fault->launch, &fault->stack);
+    put_text(object, "exception", fault->exception);
+    put(object, "place_exact", json_boolean(fault->place_exact));
+    put_number(object, "warps", (int64_t)fault->warps);
+    put_number(object, "threads", fault->threads);
+    if (fault->threads) {
+        put(object, "threads_exact", json_boolean(fault->threads_exact));
+        put_xyz(object, "block_index", fault->block);
+        put_xyz(object, "first_thread", fault->first_thread);
+        put_xyz(object, "last_thread", fault->last_thread);
+    }
+    return object;
+}
+
+static json_t *describe_group(const struct dump_group *group)
+{
+    static const char *const activities[] = {
+        [DUMP_RUNNING] = "running", [DUMP_AT_BARRIER] = "barrier", [DUMP_IN_LOOP] = "loop"};
+    json_t *object = describe_place(&group->launch, &group->stack);
+    put_text(object, "activity", activities[group->activity]);
+    put_number(object, "threads", (int64_t)group->threads);
+    put_xyz(object, "block_index", group->block);
+    put_xyz(object, "first_thread", group->thread);
+    return object;
+}
+
+json_t *dump_finding(const struct dump *dump, const char *path, double seconds)
+{
+    if (!dump->faulted && !dump->group_count)
+        return NULL;
+    json_t *finding =
+        finding_new(dump->faulted ? FINDING_device_fault : FINDING_stuck_kernel, seconds, NULL, true);
+    json_t *object = json_object(), *groups = json_array();
+    put_text(object, "path", path);
+    put(object, "fault", dump->faulted ? describe_fault(&dump->fault) : NULL);
+    put_number(object, "threads", (int64_t)dump->threads);
+    for (size_t i = 0; i < dump->group_count && i < GROUPS_KEPT; i++)
+        json_array_append_new(groups, describe_group(&dump->groups[i]));
+    put(object, "groups", groups);
+    put(finding, "dump", object);
+    return finding;
+}
+
+/* The launches that fit what the dump says. The first becomes the subject, and the others candidates. */
+struct search {
+    const struct model *model;
+    const struct dump_launch *wanted;
+    json_t *finding; /* NULL only to count */
+    size_t count;
+    uint64_t site;
+    bool other_sites;
+};
+
+static bool same_sides(const uint32_t sides[3], struct dump_xyz other)
+{
+    return sides[0] == other.x && sides[1] == other.y && sides[2] == other.z;
+}
+
+/* An edit may have changed a graph's shapes since they were captured. */
+static bool fits(const struct dump_launch *wanted, const struct work *work, bool edited)
+{
+    const struct launch_shape *shape = &work->event.shape;
+    return work->kernel && wanted->kernel && strcmp(work->kernel->name->mangled, wanted->kernel) == 0 &&
+           (!wanted->grid.x || edited ||
+            (same_sides(shape->grid, wanted->grid) && same_sides(shape->block, wanted->block)));
+}
+
+static void take(struct search *search, const struct work *work, const struct work *replay)
+{
+    bool first = !search->count++;
+    search->site = first ? origin_site(&work->origin) : search->site;
+    search->other_sites |= search->site != origin_site(&work->origin);
+    if (!search->finding)
+        return;
+    if (!first) {
+        add_candidate(search->finding, search->model, work);
+        return;
+    }
+    json_t *subject = describe_work(search->model, work, FULL);
+    put(search->finding, "subject", subject);
+    if (!work->event.shape.grid[0]) {
+        json_object_del(subject, "grid");
+        json_object_del(subject, "block");
+    }
+    if (replay && replay->graph->edited)
+        json_object_del(subject, "arguments");
+    if (replay)
+        put(search->finding, "replayed", describe_replay(search->model, replay));
+}
+
+static void consider(struct search *search, const struct work *work)
+{
+    if (fits(search->wanted, work, false))
+        take(search, work, NULL);
+    for (const struct work *inner = work->graph ? work->graph->kernels : NULL; inner; inner = inner->next)
+        if (fits(search->wanted, inner, work->graph->edited))
+            take(search, inner, work);
+}
+
+/* The driver may abort the program inside the launch itself, as it always does under CUDA_LAUNCH_BLOCKING. */
+static void consider_call(struct search *search, const struct open_call *call)
+{
+    const struct model *model = search->model;
+    struct work work = {.event = {.stream = call->stream, .device = call->device, .kind = call->kind},
+                        .origin = model_call_origin(model, call)};
+    const struct stream *stream = streams_find(&model->streams, call->stream);
+    const struct work *newest = stream && stream->queue ? stream->queue->prev : NULL;
+    if (newest && newest->origin.thread == call->thread && newest->origin.time >= call->began)
+        return; /* it is already in the queue */
+    if (call_rows[call->row].family == FAMILY_LAUNCH)
+        work.kernel = kernels_find(&model->kernels, call->object);
+    else if (call_rows[call->row].family == FAMILY_WORK && call->kind == WORK_GRAPH)
+        work.graph = graphs_find(&model->graphs, call->object);
+    const struct dump_launch *wanted = search->wanted;
+    work.event.shape = (struct launch_shape){{wanted->grid.x, wanted->grid.y, wanted->grid.z},
+                                             {wanted->block.x, wanted->block.y, wanted->block.z},
+                                             0};
+    consider(search, &work);
+}
+
+static void search_unfinished(struct search *search)
+{
+    const struct model *model = search->model;
+    EACH (stream, model->streams.by_id)
+        for (const struct work *work = stream->queue; work; work = work->next)
+            consider(search, work);
+    for (size_t i = 0; i < model->call_count; i++)
+        consider_call(search, &model->calls[i]);
+}
+
+/* A kernel can end, and its sync succeed, before the driver learns of its bad store (CUDA 13.0). Only each
+ * stream's last launches are kept, so any other place that has launched the kernel is a candidate too. */
+static void search_finished(struct search *search)
+{
+    EACH (stream, search->model->streams.by_id)
+        for (const struct work *work = stream->recent ? stream->recent->prev : NULL; work;
+             work = work == stream->recent ? NULL : work->prev)
+            consider(search, work);
+    const struct kernel_name *name = kernels_named(&search->model->kernels, search->wanted->kernel);
+    for (size_t i = 0; name && i < name->site_count; i++) {
+        const struct launch_site *site = &name->sites[i];
+        struct work work = {.event = site->event, .origin = site->origin, .kernel = site->kernel};
+        if (!search->count || origin_site(&site->origin) != search->site)
+            consider(search, &work);
+    }
+}
+
+static void join(const struct model *model, json_t *finding, const struct dump_launch *launch, bool live)
+{
+    struct search search = {.model = model, .wanted = launch, .finding = finding};
+    if (live)
+        search_unfinished(&search);
+    bool finished = !search.count;
+    if (finished)
+        search_finished(&search);
+    if (!live)
+        search_unfinished(&search);
+    if (!search.count)
+        return;
+    bool repeated = finished && kernels_named(&model->kernels, launch->kernel)->launches > 1;
+    bool unseen = model->streams.unseen || model->pauses;
+    put(finding, "certain", json_boolean(search.count == 1 && !repeated && !unseen));
+    put(finding, "site_certain", json_boolean(!search.other_sites && !unseen));
+    put_flag(finding, "unseen_work", unseen);
+}
+
+/* The GPU may also be running kernels that are meant to run long, so the one that was reported comes first.
+ */
+static const struct dump_launch *stalled_launch(const struct model *model, const struct dump *dump,
+                                                json_t *hang)
+{
+    const struct stream *stream = streams_find(&model->streams, get_number(get(hang, "subject"), "stream"));
+    if (get_flag(hang, "launch_blocking"))
+        return &dump->groups[0].launch;
+    for (const struct work *work = stream ? stream->queue : NULL; work; work = work->next) {
+        for (size_t i = 0; i < dump->group_count; i++) {
+            struct search search = {.model = model, .wanted = &dump->groups[i].launch};
+            consider(&search, work);
+            if (search.count)
+                return search.wanted;
+        }
+        if (work->event.position >= stream->pending)
+            break;
+    }
+    return NULL;
+}
+
+static void join_stall(const struct model *model, json_t *finding, const struct dump *dump, json_t *hang)
+{
+    const struct dump_launch *launch = stalled_launch(model, dump, hang);
+    if (launch || !hang) {
+        join(model, finding, launch ? launch : &dump->groups[0].launch, true);
+    } else {
+        /* What runs on the GPU is not what was reported, and is not to be blamed for it. */
+        put(finding, "kind", json_incref(get(hang, "kind")));
+        put(finding, "subject", json_incref(get(hang, "subject")));
+    }
+    put(finding, "seconds", json_incref(get(hang, "seconds")));
+}
+
+bool diagnose_dump(struct diagnosis *diagnosis, const struct dump *dump, const char *path, json_t *hang)
+{
+    const struct model *model = diagnosis->model;
+    json_t *finding = dump_finding(dump, path, model_seconds(model, model->now));
+    if (!finding)
+        return false;
+    if (dump->faulted) {
+        join(model, finding, &dump->fault.launch, dump->fault.threads);
+        put(finding, "failed_allocation", describe_failure(diagnosis, FULL));
+        /* The host's guess, if it is not out yet, has nothing to add. */
+        diagnosis->fault = (struct pending_fault){0};
+        diagnosis->fault_dumped = true;
+    } else {
+        join_stall(model, finding, dump, hang);
+    }
+    put(finding, "device", json_incref(get(get(finding, "subject"), "device")));
+    submit(diagnosis, finding);
+    return true;
+}

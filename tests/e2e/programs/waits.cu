@@ -1,0 +1,160 @@
+// Waits and misuses whose cause is not where the program stops. The first argument picks the case, and
+// `fixed` removes the bug.
+#include "kernels.h"
+
+#include <chrono>
+#include <cuda.h>
+#include <string>
+#include <sys/wait.h>
+#include <thread>
+#include <unistd.h>
+
+static bool fixed;
+static nanoseconds patience;
+static int *values;
+
+__global__ void grid_barrier(nanoseconds patience, int *arrived)
+{
+    nanoseconds deadline = device_clock() + patience;
+    if (threadIdx.x == 0) {
+        atomicAdd(arrived, 1);
+        while (atomicAdd(arrived, 0) < (int)gridDim.x && device_clock() < deadline)
+            continue;
+    }
+    __syncthreads();
+}
+
+__global__ void latecomer(int *values)
+{
+    values[threadIdx.x] = 7;
+}
+
+static void crowd()
+{
+    int each, multiprocessors;
+    CHECK(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&each, grid_barrier, 1024, 0));
+    CHECK(cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, 0));
+    printf("%d fit\n", each * multiprocessors);
+    grid_barrier<<<each * multiprocessors + !fixed, 1024>>>(patience, values); // crowd
+}
+
+static void first_launch()
+{
+    cudaStream_t running = create_stream(), other = create_stream();
+    spin<<<1, 1, 0, running>>>(patience);   // running
+    latecomer<<<1, 32, 0, other>>>(values); // first launch
+}
+
+// Each line of `lines` is one more instruction for the driver to compile.
+static void load_ptx(int lines)
+{
+    std::string text = ".version 7.0\n.target sm_75\n.address_size 64\n"
+                       ".visible .entry compiled(.param .u64 out)\n{\n.reg .u64 p;\n.reg .f32 a, b;\n"
+                       "ld.param.u64 p, [out];\nld.global.f32 a, [p];\n";
+    for (int i = 0; i < lines; i++)
+        text += "ld.volatile.global.f32 b, [p+" + std::to_string(4 * i) + "];\ndiv.rn.f32 a, b, a;\n";
+    text += "st.global.f32 [p], a;\nret;\n}\n";
+    CUmodule module;
+    printf("load: %d\n", cuModuleLoadData(&module, text.c_str())); // module load
+}
+
+__attribute__((noinline)) static void await_flag(volatile int *flag)
+{
+    auto deadline = std::chrono::steady_clock::now() + std::chrono::nanoseconds(patience);
+    while (!*flag && std::chrono::steady_clock::now() < deadline) {} // host loop
+}
+
+__attribute__((noinline)) static void doze()
+{
+    usleep(patience / 1000); // host sleep
+}
+
+static void host_spin()
+{
+    int flag = 0;
+    for (int i = 0; i < 3; i++)
+        spin<<<1, 1>>>(20 * MILLISECOND);
+    CHECK(cudaDeviceSynchronize());
+    std::thread sleeper([] { doze(); });
+    spin<<<1, 1>>>(patience); // never ends
+    await_flag(&flag);        // awaits
+    sleeper.join();
+}
+
+static void slow_callback(void *)
+{
+    doze();
+}
+
+static void calling_callback(void *call)
+{
+    void *memory;
+    if (!strcmp((char *)call, "cudaMalloc"))
+        printf("callback: %d\n", cudaMalloc(&memory, 64)); // cudaMalloc in callback
+    if (!strcmp((char *)call, "cudaFree"))
+        printf("callback: %d\n", cudaFree(values)); // cudaFree in callback
+    if (!strcmp((char *)call, "cudaStreamQuery"))
+        printf("callback: %d\n", cudaStreamQuery(0)); // cudaStreamQuery in callback
+    if (!strcmp((char *)call, "cudaLaunchKernel")) {
+        increment<<<1, 1>>>(values); // cudaLaunchKernel in callback
+        printf("callback: %d\n", cudaGetLastError());
+    }
+}
+
+static void in_child(const char *call)
+{
+    pid_t child = fork();
+    if (child) {
+        waitpid(child, nullptr, 0);
+        return;
+    }
+    void *memory;
+    if (!strcmp(call, "cudaMalloc"))
+        printf("child: %d\n", cudaMalloc(&memory, 64)); // cudaMalloc in child
+    if (!strcmp(call, "cudaSetDevice"))
+        printf("child: %d\n", cudaSetDevice(0)); // cudaSetDevice in child
+    if (!strcmp(call, "cudaDeviceSynchronize"))
+        printf("child: %d\n", cudaDeviceSynchronize()); // cudaDeviceSynchronize in child
+    if (!strcmp(call, "cudaLaunchKernel")) {
+        increment<<<1, 1>>>(values); // cudaLaunchKernel in child
+        printf("child: %d\n", cudaGetLastError());
+    }
+    fflush(stdout);
+    _exit(0);
+}
+
+int main(int argc, char **argv)
+{
+    std::string name = argv[1];
+    char *call = argv[argc - 1];
+    int count;
+    fixed = has_argument(argc, argv, "fixed");
+    patience = fixed ? 0 : hang_duration(argc, argv, 1.5);
+    if (name == "fork" && fixed)
+        in_child(call);
+    CHECK(cudaGetDeviceCount(&count)); // initialised
+    if (name == "fork-early")
+        in_child(call);
+    CHECK(cudaMalloc(&values, 4096));
+    CHECK(cudaMemset(values, 0, 4096));
+    load_common_kernels();
+
+    if (name == "crowd")
+        crowd();
+    if (name == "first-launch")
+        first_launch();
+    if (name == "module-load")
+        spin<<<1, 1, 0, create_stream()>>>(patience); // before the load
+    if (name == "module-load" || name == "ptx")
+        load_ptx(name == "ptx" && !fixed ? atoi(call) : 1);
+    if (name == "host-spin")
+        host_spin();
+    if (name == "slow-callback")
+        CHECK(cudaLaunchHostFunc(create_stream(), slow_callback, nullptr)); // slow callback
+    if (name == "callback")
+        CHECK(cudaLaunchHostFunc(create_stream(), calling_callback, call)); // calling callback
+    if (name == "fork" && !fixed)
+        in_child(call);
+    CHECK(cudaDeviceSynchronize()); // synchronised
+    puts("done");
+}
