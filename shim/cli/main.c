@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "cli/commands.h"
+#include "cli/probe.h"
 
 static const struct command {
     const char *name;
@@ -12,6 +13,7 @@ static const struct command {
     {"run", command_run, "[OPTION...] -- COMMAND", "run a program under gpushim"},
     {"status", command_status, "PID", "show what a watched process is doing now"},
     {"report", command_report, "[FILE|DIR...]", "read logs, and merge those of many ranks"},
+    {"doctor", command_doctor, "", "check what will work on this machine"},
 };
 
 enum { COMMAND_COUNT = sizeof commands / sizeof *commands, PURPOSE_COLUMN = 28 };
@@ -52,6 +54,8 @@ int main(int count, char **arguments)
     }
     if (strcmp(arguments[1], "monitor") == 0)
         return command_monitor(count - 1, arguments + 1);
+    if (strcmp(arguments[1], "probe") == 0)
+        return command_probe();
     if (is_one_of(arguments[1], "version", "-V"))
         puts("gpushim " GPUSHIM_VERSION);
     else if (!is_one_of(arguments[1], "help", "-h"))

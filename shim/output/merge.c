@@ -165,14 +165,18 @@ static struct census take_census(const json_t *stories)
 /* Why this story is the odd one, or NULL. Each rule applies only if those before it single nobody out. */
 static const char *oddity(const json_t *story, const struct census *census)
 {
+    bool majority = 2 * size_of(census->largest) > census->ranks;
+    bool first_and_few = story == census->first && !(majority && story == census->largest);
     if (is_doing(census->first, "failed"))
-        return story == census->first ? "first-fault" : NULL;
+        return first_and_few ? "first-fault" : NULL;
     if (census->last_collective && !census->all_wait)
         return is_doing(story, "collective") ? NULL : "not-in-collective";
     if (census->first_collective < census->last_collective)
         return get_number(get(teller(story), "at"), "collective") == census->first_collective ? "behind"
                                                                                               : NULL;
-    return story != census->largest && 2 * size_of(census->largest) > census->ranks ? "differs" : NULL;
+    if (majority)
+        return story != census->largest ? "differs" : NULL;
+    return first_and_few && get(teller(story), "fault_time") ? "first-fault" : NULL;
 }
 
 static json_t *odd_one_out(const json_t *stories, json_t *missing)

@@ -1,0 +1,68 @@
+"""Runs the gpushim command, and jobs of several ranks, for the tests of its subcommands."""
+
+import contextlib
+import json
+import os
+import pty
+import shutil
+import subprocess
+
+import pytest
+from harness import read_log, wait_until
+
+RANKS_SCRIPT = "kernel ncclDevKernel_AllReduce take=arg0; kernel broken fault=700"
+
+
+def require(program):
+    """The program's path. If it is missing the test is skipped, or in CI fails."""
+    path = shutil.which(program)
+    if not path:
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"{program} is not installed")
+    return path
+
+
+def gpushim(harness, *args, **options):
+    """Runs it with no preload of its own."""
+    return harness.run(harness.gpushim, args, preload=False, **options)
+
+
+def report_json(harness, *paths):
+    result = gpushim(harness, "report", "--json", *paths)
+    assert result.returncode == 0, result
+    return json.loads(result.stdout)
+
+
+def on_terminal(command, env=None):
+    """What a command prints when stdout and stderr are a terminal."""
+    ours, theirs = pty.openpty()
+    process = subprocess.Popen(command, stdout=theirs, stderr=theirs, env={"TERM": "xterm"} | (env or {}))
+    os.close(theirs)
+    output = b""
+    with contextlib.suppress(OSError):
+        while chunk := os.read(ours, 65536):
+            output += chunk
+    os.close(ours)
+    process.wait()
+    return output.decode()
+
+
+def write_log(path, lines):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("".join(json.dumps(line, separators=(",", ":")) + "\n" for line in lines))
+    return path
+
+
+def has_settled(path):
+    """Whether a rank of programs/ranks.cu has logged the state that it will stay in."""
+    lines = read_log(path)
+    states = [line for line in lines if line["type"] == "state"]
+    if not states or lines[-1]["type"] == "end":
+        return bool(states)
+    parts = lines[0]["command"][1:]
+    if parts[min(lines[0].get("rank", 0), len(parts) - 1)] == "absent":
+        return states[-1].get("last_call", {}).get("call") == "cudaDeviceSynchronize" and not states[-1]["calls"]
+    return any(line["type"] == "finding" and line["kind"] == "stuck-kernel" for line in lines)
+
+
+def wait_for_ranks(running, count):
+    wait_until(lambda: len(running.logs) == count and all(map(has_settled, running.logs)), 60, "the ranks")

@@ -1,0 +1,242 @@
+"""Many processes: real launches on the simulator, and folders put together from their logs."""
+
+import contextlib
+import copy
+import json
+import os
+import signal
+from pathlib import Path
+
+import pytest
+from command import RANKS_SCRIPT, gpushim, on_terminal, report_json, require, wait_for_ranks, write_log
+from harness import Harness, line_of, read_log
+
+pytestmark = pytest.mark.sim_only("the collectives are scripted")
+
+WAIT = "wait in their 1,204th NCCL kernel"
+ABSENT = f"launched 1,203 and was last in ranks.cu:{line_of('ranks.cu', 'last seen')}"
+SHORT_TIMEOUT = {"GPUSHIM_TIMEOUT": "1s"}
+
+
+def kill_ranks(running):
+    for line in running.of_type("start"):
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(line["pid"], signal.SIGKILL)
+
+
+def test_mpirun_names_the_absent_rank_alive_and_killed(harness):
+    mpirun = [require("mpirun"), "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-n", "4"]
+    args = ["run", "--timeout=1s", *mpirun, harness.find("ranks"), "wait", "wait", "wait", "absent"]
+    running = harness.start(harness.gpushim, args, preload=False, script=RANKS_SCRIPT)
+    try:
+        wait_for_ranks(running, 4)
+        alive = gpushim(harness, "report", running.log_dir).stdout
+    finally:
+        kill_ranks(running)
+    result = running.wait()
+    starts = result.of_type("start")
+    assert sorted((line["rank"], line["world_size"]) for line in starts) == [(rank, 4) for rank in range(4)]
+    assert len({line["job"] for line in starts}) == 1
+    for text in (alive, gpushim(harness, "report", result.log_dir).stdout):
+        assert f"\n  ranks 0-2 {WAIT}; rank 3 {ABSENT}\n  Odd one out: rank 3 " in text
+        assert text.count("gpushim: stuck-kernel:") == 1
+    assert "Each is still running" in alive
+
+
+@pytest.mark.parametrize(
+    "env, expected",
+    [
+        ({"RANK": "2", "WORLD_SIZE": "8", "TORCHELASTIC_RUN_ID": "a", "SLURM_PROCID": "0"}, (2, 8, "a")),
+        ({"RANK": "1", "TORCHELASTIC_RUN_ID": "none", "MASTER_ADDR": "n1", "MASTER_PORT": "9"}, (1, None, "n1:9")),
+        ({"SLURM_PROCID": " 5\r", "SLURM_NTASKS": "6", "SLURM_JOB_ID": "77"}, (5, 6, "77")),
+        ({"RANK": "chief"}, (None, None, None)),
+    ],
+)
+def test_launchers_give_the_rank(run, env, expected):
+    start = run("ranks", ["done"], env=env).lines[0]
+    assert (start.get("rank"), start.get("world_size"), start.get("job")) == expected
+
+
+def test_children_get_their_own_logs_and_join_their_rank(harness):
+    script = (
+        "import ctypes, os, subprocess, sys\n"
+        "ctypes.CDLL('libcuda.so.1').cuInit(0)\n"
+        "subprocess.run([sys.argv[1], 'fault'], env={k: v for k, v in os.environ.items() if k != 'RANK'})"
+    )
+    env = {"RANK": "0", "WORLD_SIZE": "1"}
+    result = harness.run(Path(require("python3")), ["-c", script, harness.find("ranks")], script=RANKS_SCRIPT, env=env)
+    [job] = report_json(harness, result.log_dir)["jobs"]
+    child = result.of_type("start")[1]["pid"]
+    assert job["summary"].startswith(f"process {child} (a child of rank 0) has a device fault")
+    assert job["summary"].endswith("; rank 0 exited with status 0")
+
+
+@pytest.fixture(scope="module")
+def parts(build, tmp_path_factory):
+    """The real log of a rank that played each part."""
+    harness = Harness(build, False, tmp_path_factory.mktemp("parts"))
+    names = ["done", "wait", "absent", "fault", "slow"]
+    try:
+        runs = {name: harness.start("ranks", [name], script=RANKS_SCRIPT, env=SHORT_TIMEOUT) for name in names}
+        for running in runs.values():
+            wait_for_ranks(running, 1)
+            if not running.of_type("end"):
+                running.stop()
+        return {name: read_log(running.wait().logs[0]) for name, running in runs.items()}
+    finally:
+        harness.close()
+
+
+class Folder:
+    def __init__(self, harness, parts, path):
+        self.harness, self.parts, self.path, self.pid = harness, parts, path, 100
+
+    def add(self, part, change=lambda lines: lines, **start):
+        """A field of None is left out of the start line."""
+        self.pid += 1
+        lines = copy.deepcopy(self.parts[part])
+        fields = lines[0] | {"pid": self.pid, "ancestors": [1], "time": 1.7e9 + self.pid / 1e6} | start
+        lines[0] = {key: value for key, value in fields.items() if value is not None}
+        return write_log(self.path / f"gpushim.host.{self.pid}.jsonl", change(lines))
+
+    def add_job(self, names, **start):
+        for rank, part in enumerate(names):
+            if part:
+                self.add(part, **({"rank": rank, "world_size": len(names), "job": "7"} | start))
+
+    def jobs(self):
+        return report_json(self.harness, self.path)["jobs"]
+
+    def text(self, *flags):
+        return gpushim(self.harness, "report", *flags, self.path).stdout
+
+
+@pytest.fixture
+def folder(harness, parts, tmp_path):
+    return Folder(harness, parts, tmp_path / "logs")
+
+
+def odd(ranks, reason, tentative=False):
+    return {"ranks": ranks, "reason": reason, "tentative": tentative}
+
+
+@pytest.mark.parametrize(
+    "names, opening, expected",
+    [
+        (["done"] * 4, "ranks 0-3 exited with status 0", None),
+        (["wait"] * 3, f"ranks 0-2 {WAIT}", None),
+        (["fault"] * 3 + ["wait"], "ranks 0-2 have a device fault (cudaErrorIllegalAddress)", None),
+        (["wait", "absent", "wait", "wait"], f"ranks 0, 2-3 {WAIT}; rank 1 {ABSENT}", odd([1], "not-in-collective")),
+        (["wait", "wait", "fault"], "rank 2 has a device fault", odd([2], "first-fault")),
+        (["wait", "slow", "wait"], "rank 1 has not finished spin, launched", odd([1], "not-in-collective")),
+        (["wait", None, "wait"], f"ranks 0, 2 {WAIT}", odd([1], "no-log")),
+        (["done", "done", "absent"], "ranks 0-1 launched 1,204 NCCL kernels", odd([2], "differs")),
+    ],
+)
+def test_stories_and_the_odd_one_out(folder, names, opening, expected):
+    folder.add_job(names)
+    [job] = folder.jobs()
+    assert job["summary"].startswith(opening)
+    assert job.get("odd_one_out") == expected
+    assert job["healthy"] == (set(names) == {"done"})
+    assert ("No log from rank 1:" in folder.text()) == (None in names)
+
+
+def replaced(old, new):
+    return lambda lines: json.loads(json.dumps(lines).replace(old, new))
+
+
+def test_the_earliest_fault_comes_first(folder):
+    folder.add_job(["wait", "fault", None], time=1.7e9 + 0.05)
+    folder.add("fault", replaced("broken", "earlier"), rank=2, world_size=3, job="7", time=1.7e9)
+    [job] = folder.jobs()
+    assert [story["ranks"] for story in job["stories"]] == [[2], [1], [0]]
+    assert job["odd_one_out"] == odd([2], "first-fault")
+
+
+@pytest.mark.parametrize(
+    "change, reason",
+    [(replaced('"collective": 1204', '"collective": 1203'), "behind"), (replaced("AllReduce", "Bcast"), "differs")],
+)
+def test_a_rank_in_another_collective(folder, change, reason):
+    folder.add_job(["wait", "wait", None])
+    folder.add("wait", change, rank=2, world_size=3, job="7")
+    assert folder.jobs()[0]["odd_one_out"] == odd([2], reason)
+
+
+def test_states_alone_tell_the_story_but_blame_tentatively(folder):
+    def cut_off(lines):
+        kept = [line for line in lines if line["type"] not in ("finding", "summary", "end")]
+        for state in (line for line in kept if line["type"] == "state"):
+            for stream in state["streams"]:
+                stream["since"] = state["t"]
+        return kept
+
+    for rank, part in enumerate(["wait", "wait", "absent"]):
+        folder.add(part, cut_off, rank=rank, world_size=3)
+    [job] = folder.jobs()
+    assert job["summary"] == f"ranks 0-1 {WAIT}; rank 2 {ABSENT}"
+    assert job["odd_one_out"] == odd([2], "not-in-collective", tentative=True)
+    assert "Possibly the odd one out: rank 2" in folder.text()
+
+
+def test_a_stall_that_recovered_is_not_the_story(folder):
+    def recover(lines):
+        [stall] = [line for line in folder.parts["slow"] if line.get("kind") == "stuck-kernel"]
+        return [lines[0], stall, stall | {"kind": "recovered"}, *lines[1:]]
+
+    folder.add_job(["done", None])
+    folder.add("done", recover, rank=1, world_size=2, job="7")
+    assert folder.jobs()[0]["summary"] == "ranks 0-1 exited with status 0"
+
+
+def test_jobs_and_reruns_stay_apart_newest_first(folder):
+    folder.add_job([None, "wait", "wait"], time=1.7e9)
+    folder.add_job(["done"] * 3, time=1.7e9 + 500)
+    folder.add_job(["wait", "absent"], time=1.7e9 + 1, job="8")
+    folder.add("done", time=1.7e9 + 900)
+    assert [(job.get("job"), job["summary"], job.get("missing_ranks")) for job in folder.jobs()] == [
+        (None, f"process {folder.pid} exited with status 0", None),
+        ("7", "ranks 0-2 exited with status 0", None),
+        ("8", f"rank 0 waits in its 1,204th NCCL kernel; rank 1 {ABSENT}", None),
+        ("7", f"ranks 1-2 {WAIT}", [0]),
+    ]
+
+
+def test_a_child_that_inherits_the_rank_is_no_rerun(folder):
+    folder.add_job(["wait", "wait"])
+    folder.add("absent", rank=1, world_size=2, job="7", ancestors=[folder.pid], time=1.7e9 + 500)
+    [job] = folder.jobs()
+    assert job["summary"].startswith(f"ranks 0-1 {WAIT}; process {folder.pid} (a child of rank 1)")
+    assert "odd_one_out" not in job
+
+
+def test_unreadable_files_and_copies_do_not_spoil_the_merge(harness, folder):
+    folder.add_job(["wait", "absent"])
+    first = min(folder.path.iterdir())
+    write_log(folder.path / "node2" / first.name, read_log(first))
+    (folder.path / "notes.jsonl").write_text("hello\n")
+    (folder.path / "gone.jsonl").symlink_to("nowhere")
+    os.mkfifo(folder.path / "pipe.jsonl")
+    result = gpushim(harness, "report", "--json", folder.path)
+    data = json.loads(result.stdout)
+    assert result.returncode == 1
+    assert [len(story["processes"]) for story in data["jobs"][0]["stories"]] == [1, 1]
+    assert [Path(file["path"]).name for file in data["unreadable"]] == ["gone.jsonl", "notes.jsonl"]
+    assert "notes.jsonl: is not a gpushim log" in result.stderr
+
+
+def test_odd_values_stay_harmless(folder):
+    folder.add("wait", replaced("AllReduce", "\\u001b[2J"), rank=2**63 - 1, world_size=2**62, job="\033[2J")
+    folder.add("wait", rank="three", time="noon", command=7, ancestors={"a": 1}, host=None)
+    assert len(folder.jobs()) == 2
+    assert "\033" not in folder.text("--full")
+    assert folder.text("--html").endswith("</html>\n")
+
+
+def test_progress_shows_only_on_a_terminal(harness, folder):
+    folder.add_job(["wait"] * 39 + ["absent"])
+    assert "\rReading log 1 of 40" in on_terminal([harness.gpushim, "report", folder.path])
+    result = gpushim(harness, "report", folder.path)
+    assert result.stderr == ""
+    assert f"ranks 0-38 {WAIT}; rank 39 {ABSENT}" in result.stdout
