@@ -9,9 +9,10 @@
 
 #include "diagnose/diagnosis.h"
 #include "output/log.h"
+#include "output/timeline.h"
 #include "output/words.h"
 
-enum { TIMELINE_LIMIT = 2000, STACK_ID_LIMIT = 1 << 21, RECENT_STATES = 2, DAMAGED_LIMIT = 1000 };
+enum { STACK_ID_LIMIT = 1 << 21, RECENT_STATES = 2, DAMAGED_LIMIT = 1000 };
 
 /* About what jansson allocates for an object or array, and for each member. */
 enum { CONTAINER_COST = 256, MEMBER_COST = 128 };
@@ -28,7 +29,8 @@ struct reader {
     bool gave_up; /* the monitor could write no more, and said so */
     /* Where they are, newest first. The newest may have been torn as it was replaced. */
     off_t states[RECENT_STATES], memories[RECENT_STATES], *stacks;
-    size_t stack_count, stride, memory_count;
+    size_t stack_count;
+    struct timeline *timeline; /* if one was asked for */
 };
 
 static bool next_line(struct reader *reader)
@@ -101,36 +103,18 @@ static void note_stack(struct reader *reader, int64_t id)
     reader->stacks[id] = reader->at;
 }
 
-static void add_point(json_t *timeline, const json_t *line)
-{
-    json_t *point = json_pack("{sf}", "t", get_real(line, "t"));
-    for (int kind = 0; kind < MEMORY_KINDS; kind++)
-        put(point, memory_kind_name(kind),
-            get(get(get(line, "memory"), "kinds"), memory_kind_name(kind))
-                ? json_integer(get_number(get(get(get(line, "memory"), "kinds"), memory_kind_name(kind)),
-                                          "live_bytes"))
-                : NULL);
-    json_array_append_new(timeline, point);
-}
-
 static void note_state(struct reader *reader, bool has_memory)
 {
-    json_t *timeline = get(reader->log, "timeline");
     reader->states[1] = reader->states[0];
     reader->states[0] = reader->at;
     if (!has_memory)
         return;
     reader->memories[1] = reader->memories[0];
     reader->memories[0] = reader->at;
-    json_t *line = timeline && reader->memory_count++ % reader->stride == 0 ? parse(reader) : NULL;
+    json_t *line = reader->timeline ? parse(reader) : NULL;
     if (line)
-        add_point(timeline, line);
+        timeline_set(reader->timeline, line);
     json_decref(line);
-    if (json_array_size(timeline) < TIMELINE_LIMIT)
-        return;
-    for (size_t i = 1; i < json_array_size(timeline); i++)
-        json_array_remove(timeline, i);
-    reader->stride *= 2;
 }
 
 static void keep(struct reader *reader, json_t *line)
@@ -161,8 +145,10 @@ static void keep(struct reader *reader, json_t *line)
 static void take_line(struct reader *reader)
 {
     const char *id;
-    if (has_type(reader, "\"allocation\"") || has_type(reader, "\"free\"") || has_type(reader, "\"work\"") ||
-        is_blank(reader))
+    int sign = has_type(reader, "\"allocation\"") - has_type(reader, "\"free\"");
+    if (sign && reader->timeline && !feof(reader->file))
+        timeline_add(reader->timeline, reader->line, sign);
+    if (sign || has_type(reader, "\"work\"") || is_blank(reader))
         return;
     if (has_type(reader, "\"state\"")) {
         note_state(reader, strstr(reader->line, "\"memory\":{"));
@@ -231,8 +217,6 @@ static void conclude(struct reader *reader, bool running)
            *with_memory = newest(reader, reader->memories);
     if (state && !get(state, "memory"))
         put(state, "memory", json_incref(get(with_memory, "memory")));
-    if (with_memory && get(log, "timeline") && (reader->memory_count - 1) % reader->stride)
-        add_point(get(log, "timeline"), with_memory);
     json_decref(with_memory);
     put(log, "state", state);
     put(log, "running", json_boolean(running && !get(log, "end")));
@@ -272,13 +256,13 @@ json_t *log_read(const char *path, bool timeline, const char **problem)
 {
     bool running;
     *problem = NULL;
-    struct reader reader = {.file = open_log(path, &running, problem), .stride = 1};
+    struct reader reader = {.file = open_log(path, &running, problem)};
     if (!reader.file)
         return NULL;
     reader.line = checked(malloc(LOG_LINE_LIMIT + 1));
     reader.log = json_pack("{si so s[] s[] s[]}", "format", 0, "path", json_text(path), "watching",
                            "warnings", "findings");
-    put(reader.log, "timeline", timeline ? json_array() : NULL);
+    reader.timeline = timeline ? timeline_new() : NULL;
     if (take_start(&reader))
         while (!reader.problem && next_line(&reader))
             take_line(&reader);
@@ -286,6 +270,7 @@ json_t *log_read(const char *path, bool timeline, const char **problem)
         reader.problem = strerror(errno);
     if (!reader.problem)
         conclude(&reader, running);
+    put(reader.log, "timeline", timeline_finish(reader.timeline));
     *problem = reader.problem;
     fclose(reader.file);
     free(reader.line);

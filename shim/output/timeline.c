@@ -1,4 +1,5 @@
-/* Keeps the highest and the last value in each slice of time. When the slices run out, neighbours are joined. */
+/* Keeps the highest and the last value in each slice of time. When the slices run out, neighbours are joined.
+ */
 #include "output/timeline.h"
 
 #include <string.h>
@@ -70,7 +71,8 @@ static const char *after(const char *line, const char *key)
     return at ? at + strlen(key) : "";
 }
 
-/* There can be millions of these lines, and they hold no text of the user's, so they are not parsed as JSON. */
+/* There can be millions of these lines, and they hold no text of the user's, so they are not parsed as JSON.
+ */
 void timeline_add(struct timeline *timeline, const char *line, int sign)
 {
     const char *name = after(line, "\"memory\":\"");
@@ -96,7 +98,8 @@ void timeline_set(struct timeline *timeline, const json_t *state)
     sample(timeline, get_real(state, "t"));
 }
 
-static json_t *describe_point(const struct timeline *timeline, double seconds, const int64_t bytes[MEMORY_KINDS])
+static json_t *describe_point(const struct timeline *timeline, double seconds,
+                              const int64_t bytes[MEMORY_KINDS])
 {
     json_t *point = json_pack("{sf}", "t", seconds);
     for (int kind = 0; kind < MEMORY_KINDS; kind++)
