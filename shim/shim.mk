@@ -33,12 +33,13 @@ $(BUILD)/obj/%.o: %.c
 LTO ?= $(if $(sanitizers),,$(if $(wildcard $(shell $(CC) -print-prog-name=lto1)),-flto -flto-partition=one))
 LINKED_OBJECTS := $(if $(LTO),$(LIBRARY_OBJECTS:$(BUILD)/obj/%=$(BUILD)/lto/%),$(LIBRARY_OBJECTS))
 
+# GCC would clear a call's small structs with `rep stos`, which is slow to start.
 $(BUILD)/lto/%.o: %.c
-	$(call compile,$(LTO))
+	$(call compile,$(LTO) -mstringop-strategy=libcall)
 
 # Clang leaves a sanitizer's symbols for the program to supply, so -z defs can't be asked for then.
 $(LIBRARY): $(LINKED_OBJECTS) $(EXPORTS) | $(BUNDLE)/library.origins
-	$(CC) -shared $(CODE_FLAGS) $(LTO) $(CFLAGS) $(LDFLAGS) $(if $(sanitizers),,-z defs) \
+	$(CC) -shared $(CODE_FLAGS) $(LTO) $(if $(LTO),-mstringop-strategy=libcall) $(CFLAGS) $(LDFLAGS) $(if $(sanitizers),,-z defs) \
 	    -Wl,-soname,libgpushim.so,-z,nodelete,-z,now,-z,noexecstack,-Bsymbolic,--as-needed,--hash-style=gnu,-O1 \
 	    $(addprefix -Wl$(comma)--version-script=,$(EXPORTS)) $(LINKED_OBJECTS) -ldl -pthread -o $@
 

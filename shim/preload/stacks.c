@@ -113,19 +113,25 @@ static inline __attribute__((always_inline)) void take(struct capture *capture)
         capture->addresses, capture->counts.python_count ? NATIVE_FRAMES_UNDER_PYTHON : NATIVE_FRAME_LIMIT);
 }
 
+/* Unlike in hash_step, the multiplication does not wait for the frame before. */
+static uint64_t add_frame(uint64_t hash, uint64_t frame)
+{
+    return (hash << 23 | hash >> 41) + hash_step(0, frame);
+}
+
 static uint64_t identify(const struct capture *capture)
 {
     size_t count = capture->counts.native_count;
     uint64_t hash = hash_step(count, generation);
     for (size_t i = 0; i < count; i++)
-        hash = hash_step(hash, (uintptr_t)capture->addresses[i]);
+        hash = add_frame(hash, (uintptr_t)capture->addresses[i]);
     for (size_t i = 0; i < capture->counts.python_count; i++)
-        hash = hash_step(hash, capture->python[i].key);
+        hash = add_frame(hash, capture->python[i].key);
 
     bool driver_thread = false;
     for (size_t i = 1; i <= ROOT_FRAMES && i <= count && !capture->counts.python_count; i++)
         driver_thread |= count < NATIVE_FRAME_LIMIT && driver_contains(capture->addresses[count - i]);
-    return hash << 2 | 2 | (driver_thread ? STACK_ON_DRIVER_THREAD : 0);
+    return hash_step(hash, hash >> 32) << 2 | 2 | (driver_thread ? STACK_ON_DRIVER_THREAD : 0);
 }
 
 static void describe(const struct capture *capture, struct saved_stack *saved)
