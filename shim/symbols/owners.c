@@ -31,7 +31,8 @@ static const char system_sources[] =
 static const char system_functions[] =
     "__cuda[A-Z]* libcu*_static_* __cudart[0-9]* cudart::* __device_stub__* *__wrapper__device_stub_* "
     "__sti____cudaRegisterAll* __nv_* thrust::* cub::* cuda::std::* cuda::__* std::* __gnu_cxx::* "
-    "at::* c10::* torch::* pybind11::* gpushim_report _start __libc_start_* start_thread __clone* clone "
+    "at::* c10::* torch::* pybind11::* __pyx_* gpushim_report _start __libc_start_* start_thread __clone* "
+    "clone "
     "clone3";
 
 static const char runtime_families[] =
