@@ -1,0 +1,296 @@
+"""PyTorch, CuPy, Triton, JAX, torchrun and compute-sanitizer on a real GPU.
+
+Importing a framework takes seconds, so the first test starts every process, and each test reads its own.
+"""
+
+import functools
+import importlib.util
+import re
+import shutil
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from harness import ROOT, Harness, line_of, read_log
+
+pytestmark = pytest.mark.gpu_only("the frameworks bring their own CUDA runtime")
+
+SCRIPTS = ROOT / "tests/frameworks"
+EXPANDABLE = {"PYTORCH_ALLOC_CONF": "expandable_segments:True"}
+
+# Each case: the package that it needs, the script with its arguments, and its variables.
+BUGS = {
+    "embedding": ("torch", "torch_bugs.py embedding", {}),
+    "backward": ("torch", "torch_bugs.py backward", {}),
+    "stall": ("torch", "torch_bugs.py stall", {"GPUSHIM_TIMEOUT": "1s"}),
+    "out_of_memory": ("torch", "torch_bugs.py out_of_memory", {}),
+    "cupy": ("cupy", "cupy_fault.py", {}),
+    "triton": ("triton", "triton_fault.py", {}),
+}
+HEALTHY = {
+    "eager": ("torch", "torch_healthy.py data_loader graphs nccl caught_out_of_memory profiler", {}),
+    "expandable": ("torch", "torch_healthy.py growing_and_shrinking graphs", EXPANDABLE),
+    "compiled": ("triton", "torch_healthy.py compiled", {}),
+    "cupti": ("cupy", "cupy_then_torch.py data_loader graphs nccl", {}),
+    "jax": ("jax", "jax_healthy.py", {}),
+}
+
+# Relative paths give each process caches of its own, so that the compilers run under the library too.
+ENVIRONMENT = {
+    "CUPY_CACHE_DIR": "cache/cupy",
+    "TRITON_CACHE_DIR": "cache/triton",
+    "TORCHINDUCTOR_CACHE_DIR": "cache/inductor",
+    "TORCHINDUCTOR_COMPILE_THREADS": 2,
+    "OMP_NUM_THREADS": 1,
+    "OPENBLAS_NUM_THREADS": 1,
+    "GLOO_SOCKET_IFNAME": "lo",
+    "NCCL_SOCKET_IFNAME": "lo",
+    "NCCL_IB_DISABLE": 1,
+    "NCCL_RAS_ENABLE": 0,
+    "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+    # These would make a framework take managed memory, or another allocator.
+    "TF_FORCE_UNIFIED_MEMORY": None,
+    "CUPY_ENABLE_UMP": None,
+    "PYTORCH_CUDA_ALLOC_CONF": None,
+    "PYTORCH_ALLOC_CONF": None,
+    "GPUSHIM_MANAGED_LIMIT": 1,
+}
+
+
+def free_port():
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        return listener.getsockname()[1]
+
+
+@pytest.fixture(scope="module")
+def outcome(build, tmp_path_factory):
+    """Gives the result of a case by its name. A healthy case's run without the library is "NAME plain"."""
+    harness = Harness(build, True, tmp_path_factory.mktemp("frameworks"))
+    harness.defaults = ENVIRONMENT
+    runs, missing = {}, {}
+
+    def start(name, package, arguments, **options):
+        if importlib.util.find_spec(package):
+            runs[name] = harness.start(Path(sys.executable), arguments, timeout=180, **options)
+        else:
+            missing[name] = package
+
+    for name, (package, command, env) in (HEALTHY | BUGS).items():
+        script, *arguments = command.split()
+        if name in HEALTHY:
+            start(f"{name} plain", package, [SCRIPTS / script, *arguments], env=env, preload=False)
+            env = env | {"GPUSHIM_LOG_LEVEL": "all"}
+        start(name, package, [SCRIPTS / script, *arguments], env=env)
+    torchrun = "-m torch.distributed.run --nproc-per-node=2 --rdzv-id=job-17 --master-addr=127.0.0.1"
+    start("torchrun", "torch", [*torchrun.split(), f"--master-port={free_port()}", SCRIPTS / "ranks.py"])
+
+    @functools.cache
+    def result_of(name):
+        if name in missing:
+            pytest.skip(f"{missing[name]} is not installed")
+        return runs[name].wait()
+
+    yield result_of
+    harness.close()
+
+
+def place(script, comment):
+    return f"{script}:{line_of(SCRIPTS / script, comment)}"
+
+
+def place_of(thing):
+    site = thing.get("site", {})
+    return f"{Path(site.get('file', '')).name}:{site.get('line')}"
+
+
+def shown(result):
+    return [finding for finding in result.findings() if finding.get("shown")]
+
+
+def report_in(result):
+    """The first report on stderr, without what the framework printed."""
+    return re.search(r"gpushim\[\d+\]: .*?^gpushim: .*?$", result.stderr, re.S | re.M)[0]
+
+
+def the_fault(result):
+    [fault] = shown(result)
+    assert (fault["kind"], result.returncode != 0) == ("device-fault", True)
+    assert result.stderr.index("gpushim: device-fault") < result.stderr.index("Traceback")
+    return fault
+
+
+def assert_nothing_lost(result):
+    summaries = result.of_type("summary")
+    assert summaries
+    assert not result.of_type("warning")
+    assert not any(summary["counts"].get("lost_events") for summary in summaries)
+
+
+def test_an_embedding_index_out_of_range_names_the_kernel_and_the_scripts_line(outcome):
+    result = outcome("embedding")
+    fault, report = the_fault(result), report_in(result)
+    assert re.search("gather|indexSelect", fault["subject"]["name"])
+    assert len(fault["subject"]["name"]) <= 80
+    assert fault["error"]["code"] == 710
+    assert place_of(fault["subject"]) == place("torch_bugs.py", "looks up")
+    assert place_of(fault["noticed"]) == place("torch_bugs.py", "notices")
+    assert fault["noticed"]["launches_later"] >= 40
+    assert report.endswith(f"launched at {place('torch_bugs.py', 'looks up')} in forward")
+    assert re.search(rf"#1 embedding +{place('torch_bugs.py', 'calls the model')}\n", report)
+    for folded in ("torch/nn/modules/sparse.py", "libtorch_cuda.so"):
+        assert Path(folded).name not in report
+        assert folded in result.text_log
+    assert "PyTorch caches memory in blocks" in report
+    assert_nothing_lost(result)
+
+
+def test_a_fault_in_the_backward_pass_says_that_it_has_no_python_frames(outcome):
+    result = outcome("backward")
+    fault, report = the_fault(result), report_in(result)
+    assert "scatter" in fault["subject"]["name"]
+    assert fault["subject"]["no_python_frames"]
+    assert "This thread has no Python frames" in report
+    assert "GatherBackward0" in report.splitlines()[-1]
+    assert "Build with -g" not in report
+
+
+def test_a_stalled_kernel_names_the_scripts_line(outcome):
+    result = outcome("stall")
+    assert (result.returncode, result.stdout) == (0, "16.0\n")
+    # Starting CUDA beside so many others may itself pass this short timeout.
+    [stall] = [each for each in result.findings("stuck-kernel") if "spin_kernel" in each["summary"]]
+    assert place_of(stall["subject"]) == place("torch_bugs.py", "stalls")
+    assert [place_of(call) for call in stall["waiting_calls"]] == [place("torch_bugs.py", "waits")]
+    assert re.search(
+        rf"^gpushim: stuck-kernel: .*spin_kernel .* {place_of(stall['subject'])}", result.stderr, re.M
+    )
+    assert "spin_kernel finished after" in result.stderr
+
+
+def test_running_out_of_memory_lists_the_lines_that_hold_it(outcome):
+    result = outcome("out_of_memory")
+    assert result.returncode == 1
+    assert "torch.OutOfMemoryError" in result.stderr
+    [failure], report = shown(result), report_in(result)
+    assert (failure["kind"], failure["cause"]) == ("allocation-failed", "out-of-memory")
+    assert place_of(failure["subject"]) == place("torch_bugs.py", "asks for too much")
+    most, rest = place("torch_bugs.py", "holds the most"), place("torch_bugs.py", "holds the rest")
+    holders = [(place_of(site), site["live_bytes"] >> 20) for site in failure["sites"]]
+    assert holders == [(most, 256), (rest, 96)]
+    assert re.search(rf"256(\.0)? MiB +{most} in out_of_memory", report)
+    assert "blocks of PyTorch's caching allocator" in report
+
+
+@pytest.mark.parametrize(("framework", "cache"), [("cupy", "CuPy"), ("triton", "PyTorch")])
+def test_a_kernel_compiled_from_python_is_named_with_its_line(outcome, framework, cache):
+    result, script = outcome(framework), f"{framework}_fault.py"
+    fault = the_fault(result)
+    assert (fault["subject"]["name"], fault["error"]["code"]) == ("poke", 700)
+    assert place_of(fault["noticed"]) == place(script, "notices")
+    assert place_of(fault["subject"]["arguments"][0]["allocation"]) == place(script, "allocates")
+    assert fault["subject"]["arguments"][0]["allocation"]["cached_by"] == cache
+    assert report_in(result).endswith(f"in poke, launched at {place(script, 'faults')} in <module>")
+
+
+@pytest.mark.parametrize("case", HEALTHY)
+def test_a_healthy_run_is_silent_and_bit_identical(outcome, case):
+    plain, watched = outcome(f"{case} plain"), outcome(case)
+    assert (plain.returncode, watched.returncode) == (0, 0), (plain, watched)
+    workloads = HEALTHY[case][1].split()[1:] or ["jax"]
+    assert re.findall(r"^(\w+) [0-9a-f]{64}$", plain.stdout, re.M) == workloads
+    assert watched.stdout == plain.stdout
+    assert "gpushim" not in watched.stderr
+    assert len(watched.stderr.splitlines()) == len(plain.stderr.splitlines())
+    assert not shown(watched)
+    # Data workers never call CUDA. torch.compile's pool of compilers asks it which GPU there is.
+    commands = [" ".join(start["command"]) for start in watched.of_type("start")]
+    assert len([command for command in commands if "compile_worker" not in command]) == 1
+    assert_nothing_lost(watched)
+
+
+def places_in(result):
+    """The user's line in each stack that the log has."""
+    stacks = [[frame for frame in stack["frames"] if frame.get("user")] for stack in result.of_type("stack")]
+    return {place_of({"site": frames[0]}) for frames in stacks if frames}
+
+
+@pytest.mark.parametrize(
+    ("case", "comment"),
+    [("eager", "trains"), ("eager", "replays"), ("expandable", "grows"), ("compiled", "runs compiled code")],
+)
+def test_a_healthy_run_is_watched_and_every_site_is_in_the_script(outcome, case, comment):
+    places = places_in(outcome(case))
+    assert place("torch_healthy.py", comment) in places
+    assert {each.split(":")[0] for each in places} <= {"torch_healthy.py", ""}
+
+
+def test_pytorch_also_runs_with_cupti_attached(outcome):
+    assert "Watching: cupti" in outcome("cupti").text_log
+    assert place("torch_healthy.py", "trains") in places_in(outcome("cupti"))
+
+
+def test_the_blocks_that_pytorch_keeps_are_no_leak(outcome):
+    result = outcome("compiled")
+    assert result.of_type("allocation")
+    assert not [leak for leak in result.findings("leak") if "libc10_cuda" in str(leak["subject"]["stack"])]
+
+
+def test_expandable_segments_are_in_the_ledger(outcome):
+    assert "virtual" in {line["memory"] for line in outcome("expandable").of_type("allocation")}
+
+
+def test_jax_ran_on_the_gpu_and_was_watched(outcome):
+    result = outcome("jax")
+    assert "platform gpu" in result.stdout
+    assert place("jax_healthy.py", "steps") in places_in(result)
+
+
+def test_torch_profiler_still_gets_its_kernels(outcome):
+    assert "profiled_kernels 7\n" in outcome("eager").stdout
+
+
+def test_torchrun_logs_carry_rank_and_job_and_merge(outcome, build):
+    result = outcome("torchrun")
+    starts = [read_log(path)[0] for path in result.logs]
+    ranks = sorted((start["rank"], start["world_size"], start["job"]) for start in starts if "rank" in start)
+    assert ranks == [(0, 2, "job-17"), (1, 2, "job-17")]
+    report = subprocess.run(
+        [build / "bin/gpushim", "report", result.log_dir], capture_output=True, text=True, timeout=60
+    ).stdout
+    assert "Job job-17: 2 ranks" in report
+    assert re.search(rf"rank 1 has a device fault .* {place('ranks.py', 'looks up')}", report), report
+    assert "Odd one out: rank 1" in report
+
+
+@pytest.fixture
+def sanitize(harness):
+    tool = shutil.which("compute-sanitizer") or pytest.skip("compute-sanitizer is not installed")
+
+    def run(*arguments):
+        command = ["--error-exitcode=9", harness.find("fault"), *arguments]
+        result = harness.run(Path(tool), command, timeout=120)
+        if "Device not supported" in result.stdout:
+            pytest.skip("compute-sanitizer does not support this device")
+        return result
+
+    return run
+
+
+def test_compute_sanitizer_finds_nothing_in_a_clean_program(sanitize):
+    result = sanitize("fixed")
+    assert (result.returncode, result.stderr) == (0, "")
+    assert "done\n" in result.stdout
+    assert "ERROR SUMMARY: 0 errors" in result.stdout
+    assert [summary["counts"]["launches"] for summary in result.of_type("summary")] == [401]
+
+
+def test_compute_sanitizer_still_finds_a_planted_error(sanitize):
+    result = sanitize()
+    assert result.returncode != 0
+    assert re.search(r"Invalid __global__ write of size 4 bytes\n.* at scatter", result.stdout)
+    # After a fault every call fails, and so does the one query by which the library learns of it.
+    assert re.findall(r"Program hit .* call to (cu[A-Z]\w+)", result.stdout) in ([], ["cuEventQuery"])
+    assert f"in scatter, launched at fault.cu:{line_of('fault.cu', 'guilty')}" in result.stderr
