@@ -3,6 +3,8 @@
 
 #include <search.h>
 
+#include "common/record.h"
+
 enum { ENDING_LIMIT = 1 << 15 };
 
 bool memory_known_by_handle(enum memory_kind kind)
@@ -205,12 +207,13 @@ static struct site *site_for(struct ledger *ledger, const struct block *block)
 {
     struct site_key key = {origin_site(&block->origin), block->kind, block->device};
     struct site *site;
-    HASH_FIND(hh, ledger->sites, &key, sizeof key, site);
+    unsigned hash = hash_step(hash_step(key.site, key.kind), key.device) >> 32;
+    HASH_FIND_BYHASHVALUE(hh, ledger->sites, &key, sizeof key, hash, site);
     if (!site) {
         site = NEW(struct site);
         site->key = key;
         site->origin = block->origin;
-        HASH_ADD(hh, ledger->sites, key, sizeof key, site);
+        HASH_ADD_BYHASHVALUE(hh, ledger->sites, key, sizeof key, hash, site);
     }
     site->last_allocation = ledger->total.allocations + 1;
     return site;

@@ -148,7 +148,9 @@ void say_managed_oversubscribed(struct page *page, const json_t *finding)
         : get_is(finding, "passes", "cgroup") ? "that this cgroup allows"
                                               : "of the host");
     SET(page->sentence, "%.1000s, allocated at %s", page->headline, site_text(call));
-    SET(page->next, "GPUSHIM_MANAGED_LIMIT=90%% makes such an allocation fail instead.");
+    /* A share is of the device, which may be larger than the host. */
+    SET(page->next, "GPUSHIM_MANAGED_LIMIT=%s makes such an allocation fail instead.",
+        device ? "90%" : words("%lldMiB", (long long)(get_number(finding, "capacity_bytes") >> 20) * 9 / 10));
     say(page, "%s is being called from", call_title(call));
     say_stack(page, call);
     say(page,

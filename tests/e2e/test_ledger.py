@@ -176,6 +176,11 @@ def test_a_free_after_a_reset_shows_the_reset(run, cupti):
     assert finding["allocation"]["freed"]["with_context"]
 
 
+def test_stream_ordered_memory_outlives_a_reset(run):
+    result = run("ledger", ["pool-after-reset"])
+    assert (result.stdout, result.findings()) == ("0\n", [])
+
+
 def test_a_host_pointer_is_in_no_allocation(run):
     result = run("ledger", ["unknown-pointer"])
     assert shown(result, "invalid-free")["cause"] == "unknown-pointer"

@@ -63,6 +63,7 @@ def test_one_warning_at_the_device_and_one_at_the_host(run, cupti):
     assert "about to reach 300.0 MiB, more than the 256.0 MiB of GPU memory" in result.stderr
     assert re.search(rf"200\.0 MiB  {place('step')}", result.stderr)
     assert result.stderr.count("gpushim: managed-oversubscribed:") == 2
+    assert f"GPUSHIM_MANAGED_LIMIT={second['capacity_bytes'] // MIB * 9 // 10}MiB makes" in result.stderr
 
 
 @OVERSUBSCRIBES
@@ -229,7 +230,7 @@ def test_thrashing_is_reported_while_the_program_runs(start):
         'gpushim: managed-thrashing: 256 bytes of managed memory "converged" has moved between host and '
         f"device at least 2,000 times, allocated at {place('flag')} in ping_pong"
     )
-    totals = dict(bytes_to_device=3000 * 256, bytes_to_host=3000 * 256, bytes_between_devices=0)
+    totals = dict(bytes_to_device=3000 * 4096, bytes_to_host=3000 * 4096, bytes_between_devices=0)
     totals |= dict(cpu_faults=3000, gpu_fault_groups=3000, thrashing=180, throttling=180)
 
     def is_complete():
@@ -238,6 +239,19 @@ def test_thrashing_is_reported_while_the_program_runs(start):
 
     wait_until(is_complete, 30, "every counter in a state line")
     assert len(running.findings()) == 1
+
+
+@SCRIPTED
+def test_blocks_that_share_a_thrashing_page_are_all_listed(start):
+    running = start(
+        "managed_memory", ["ping-pong", 1, "neighbour", "wait"], script="kernel increment thrash=1500"
+    )
+    running.wait_for_output("gpushim: managed-thrashing:")
+    (finding,) = running.findings()
+    blocks = [finding["subject"], *finding["neighbours"]]
+    assert [block["site"]["line"] for block in blocks] == [line("neighbour"), line("flag")]
+    assert f'"converged", allocated at {place("flag")}' in running.stderr
+    assert "with its neighbours" in running.stderr.splitlines()[-1]
 
 
 @pytest.mark.managed

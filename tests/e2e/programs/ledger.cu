@@ -151,6 +151,16 @@ static int after_a_reset()
     return 0;
 }
 
+static int pool_after_a_reset()
+{
+    void *block;
+    CHECK(cudaMallocAsync(&block, MiB, 0));
+    CHECK(cudaDeviceSynchronize());
+    CHECK(cudaDeviceReset());
+    show(cudaFree(block));
+    return 0;
+}
+
 static int host_pointer()
 {
     static char buffer[64];
@@ -295,6 +305,7 @@ int main(int argc, char **argv)
                  {"double-free", double_free},
                  {"inside-block", inside_a_block},
                  {"after-reset", after_a_reset},
+                 {"pool-after-reset", pool_after_a_reset},
                  {"unknown-pointer", host_pointer},
                  {"wrong-kind", wrong_kind},
                  {"pairings", every_pairing},

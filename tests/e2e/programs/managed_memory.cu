@@ -110,8 +110,10 @@ static int migrate()
 // The host reads a flag after every launch.
 static int ping_pong()
 {
-    int *flag;
-    CHECK(cudaMallocManaged(&flag, 256)); // flag
+    int *flag, *neighbour = nullptr;
+    if (has("neighbour"))
+        CHECK(cudaMallocManaged(&neighbour, 256)); // neighbour
+    CHECK(cudaMallocManaged(&flag, 256));          // flag
     gpushim_name_allocation(flag, "converged");
     for (int i = atoi(arguments[2]); i > 0; i--) {
         increment<<<1, 1>>>(flag);
@@ -121,6 +123,7 @@ static int ping_pong()
     if (has("wait"))
         pause();
     CHECK(cudaFree(flag));
+    CHECK(cudaFree(neighbour));
     return 0;
 }
 

@@ -49,7 +49,9 @@ static void report_migration(const struct work *work, struct page_event event)
 
 static void report_thrashing(struct work *work, struct page_event event)
 {
-    uint64_t size = smaller(work->size, THRASHED_BYTES);
+    // Pages move whole, however small the block.
+    uint64_t size = smaller((work->size + 4095) / 4096 * 4096, THRASHED_BYTES);
+    event.address -= event.address % 4096;
     for (; work->thrash; work->thrash--) {
         add(event, COUNTER(GPU_PAGE_FAULT), 1, CUPTI_ACTIVITY_UNIFIED_MEMORY_ACCESS_TYPE_WRITE);
         add(event, COUNTER(BYTES_TRANSFER_HTOD), size, CAUSE(COHERENCE));
