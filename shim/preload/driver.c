@@ -2,6 +2,7 @@
 #include "preload/driver.h"
 
 #include <dlfcn.h>
+#include <errno.h>
 
 #include "preload/lookup.h"
 #include "preload/modules.h"
@@ -49,13 +50,21 @@ void *driver_next(enum call_id id)
     void *next = atomic_load_explicit(&next_entries[id], memory_order_acquire);
     if (next)
         return next;
+    int saved_errno = errno;
     next = lookup_quietly(RTLD_NEXT, call_rows[id].name);
     /* A plug-in's own libcuda is outside the global scope. With none loaded, the caller expected a loader
      * stub of its own, which these exports have hidden. */
     if (!next && bind_with(0))
         next = driver_entries[id];
     next_entries[id] = next;
+    errno = saved_errno;
     return next;
+}
+
+void driver_resolve_direct_calls(void)
+{
+    for (int id = CALL_NONE + 1; bound && id < CALL_COUNT; id++)
+        driver_next(id);
 }
 
 bool driver_contains(const void *address)

@@ -56,5 +56,9 @@ bool driver_bind(void);
 /* What a direct call would have reached without this library, or NULL. */
 void *driver_next(enum call_id id);
 
+/* Does that for every call now. A lookup in the middle of a later one would clear the program's dlerror, and
+ * wait for the loader's lock. */
+void driver_resolve_direct_calls(void);
+
 /* Whether the address is in libcuda's code. */
 bool driver_contains(const void *address);

@@ -62,7 +62,7 @@ static void prepare_end(struct call *call, struct context *context)
         marks_cover_tails(call);
         device_dump_linger(call);
     }
-    poller_park();
+    poller_park(context);
 }
 
 static void announce_end(const struct call *call, bool keeps_memory)
@@ -79,6 +79,8 @@ void release_before(struct call *call)
     if (primary)
         pthread_mutex_lock(&primary->lifecycle_lock);
     prepare_end(call, primary ? context_known(primary->handle) : NULL);
+    if (call->context)
+        call->context->may_be_ending = true;
 }
 
 static bool primary_ended(const struct call *call, struct primary *primary)
@@ -103,6 +105,8 @@ void release_after(struct call *call)
         context_remove(call->context);
         announce_end(call, false);
     }
+    if (call->context)
+        call->context->may_be_ending = false;
     call->context = NULL;
     poller_resume();
     if (primary)

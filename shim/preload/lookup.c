@@ -19,23 +19,25 @@
 
 typedef void *dlsym_function(void *handle, const char *name, void *caller);
 
-static dlsym_function *_Atomic next_dlsym;
+static dlsym_function *_Atomic libc_dlsym, *_Atomic next_dlsym;
 
+/* The next one may be another preload's. */
 EARLY static dlsym_function *real_dlsym(void)
 {
-    dlsym_function *next = atomic_load_explicit(&next_dlsym, memory_order_relaxed);
+    dlsym_function *next = atomic_load_explicit(&next_dlsym, memory_order_acquire);
     if (!next) {
-        /* Both of glibc's versions are one function. Ask it for the next, which may be another preload's. */
-        dlsym_function *libc = dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.2.5");
-        next = libc(RTLD_NEXT, "dlsym", NULL);
-        atomic_store_explicit(&next_dlsym, next, memory_order_relaxed);
+        /* Both of glibc's versions are one function. */
+        libc_dlsym = dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.2.5");
+        next_dlsym = next = libc_dlsym(RTLD_NEXT, "dlsym", NULL);
     }
     return next;
 }
 
+/* Through another preload's dlsym, RTLD_NEXT would skip that preload's own definitions. */
 void *lookup_quietly(void *handle, const char *name)
 {
-    void *address = real_dlsym()(handle, name, NULL);
+    dlsym_function *next = real_dlsym();
+    void *address = (handle == RTLD_NEXT ? libc_dlsym : next)(handle, name, NULL);
     if (!address)
         dlerror();
     return address;
@@ -86,12 +88,13 @@ static void *dlsym_hooked(void *handle, const char *name, void *caller)
 {
     int saved_errno = errno;
     driver_bind();
-    void *address = real_dlsym()(handle, name, NULL);
-    if (address == wrappers[call_named(name)].export) {
-        /* Our own export must not pass for a driver. The last lookup leaves dlerror its message. */
+    /* From this library, RTLD_DEFAULT would pass over what was preloaded before it. */
+    void *address = real_dlsym()(handle == RTLD_DEFAULT ? dlopen(NULL, RTLD_LAZY) : handle, name, NULL);
+    /* With nothing behind it, our export must not pass for a driver. The last lookup is for dlerror. */
+    if (address == wrappers[call_named(name)].export && !lookup_quietly(RTLD_NEXT, name)) {
         address = handle == RTLD_DEFAULT ? in_callers_scope(name, caller) : NULL;
-        void *next = address ? NULL : real_dlsym()(RTLD_NEXT, name, NULL);
-        address = next ? next : address;
+        if (!address)
+            address = libc_dlsym(RTLD_NEXT, name, NULL);
     }
     errno = saved_errno;
     return lookup_hook(address);

@@ -14,6 +14,7 @@
 #define DOZE (SECOND / 2)
 #define PARK_WAIT (2 * SECOND)
 #define ROUND_WAIT SECOND
+#define QUERY_WAIT (50 * MILLISECOND)
 
 enum { IDLE_ROUNDS = 4, CROWD = 3 };
 enum { ABSENT, POLLING, DOZING };
@@ -21,7 +22,8 @@ enum { ABSENT, POLLING, DOZING };
 static _Atomic uint32_t state, alarm_bell;
 static _Atomic int parked;
 static _Atomic uint64_t rounds;
-static atomic_bool stopped;
+static atomic_bool stopped, round_given_up;
+static const struct context *_Atomic querying;
 static pthread_mutex_t round_lock = PTHREAD_MUTEX_INITIALIZER;
 
 /* Finds the first unfinished mark in [*low, high]. It starts where the stream's last pace would put it and
@@ -56,7 +58,11 @@ static bool poll_stream(struct stream *stream, uint64_t good_poll)
     if (polled == placed || !context || context->faulted)
         return false;
     uint64_t began = clock_now();
-    CUresult result = gallop(stream, &first, placed);
+    querying = context;
+    CUresult result = round_given_up ? CUDA_ERROR_NOT_READY : gallop(stream, &first, placed);
+    querying = NULL;
+    if (result == CUDA_ERROR_NOT_READY)
+        return true;
     if (errors_is_fatal(result)) {
         errors_fault_seen(context, result, good_poll, began);
         return false;
@@ -101,7 +107,8 @@ static size_t poll_round(uint64_t *good_poll, size_t *moving)
             outstanding += busy;
             *moving += busy && stream->pace;
         }
-        record->polled = *good_poll = began;
+        if (!atomic_exchange(&round_given_up, false))
+            record->polled = *good_poll = began;
     }
     pthread_mutex_unlock(&round_lock);
     rounds++;
@@ -172,7 +179,7 @@ void poller_wake(void)
 
 /* It gets a last look first, since what has just finished or faulted may be about to go with its context. The
  * bound is for a poller that is stuck behind a lock of the driver's. */
-void poller_park(void)
+void poller_park(const struct context *ending)
 {
     if (!parked && marks_waiting())
         poller_await_round();
@@ -180,8 +187,13 @@ void poller_park(void)
     struct timespec limit;
     clock_gettime(CLOCK_REALTIME, &limit);
     limit.tv_sec += PARK_WAIT / SECOND;
-    if (pthread_mutex_timedlock(&round_lock, &limit) == 0)
+    if (pthread_mutex_timedlock(&round_lock, &limit) == 0) {
         pthread_mutex_unlock(&round_lock);
+        return;
+    }
+    round_given_up = true;
+    while (ending && querying == ending)
+        thread_nap(PERIOD);
 }
 
 void poller_resume(void)
@@ -191,7 +203,15 @@ void poller_resume(void)
 
 void poller_stop(void)
 {
-    poller_park();
+    /* A signal handler that exits in mid-call may hold the driver's lock, which a query would wait for. */
+    if (self.inside || self.in_driver_call) {
+        parked++;
+        round_given_up = true;
+        for (uint64_t waited = 0; querying && waited < QUERY_WAIT; waited += PERIOD)
+            thread_nap(PERIOD);
+    } else {
+        poller_park(NULL);
+    }
     stopped = true;
     futex_ring(&alarm_bell);
 }

@@ -6,8 +6,10 @@
 /* Starts or wakes it. Cheap when it is already polling. */
 void poller_wake(void);
 
-/* Between these two it calls no CUDA. They nest, across threads too. */
-void poller_park(void);
+/* Between these two it begins no query, and has none open in the context that is `ending`, which may be NULL.
+ * They nest, across threads too. */
+struct context;
+void poller_park(const struct context *ending);
 void poller_resume(void);
 
 /* For good, at exit. */

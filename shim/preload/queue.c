@@ -32,6 +32,11 @@ static struct {
     pid_t monitor;
 } queue;
 
+/* The room that this thread is reserving or filling. */
+static _Thread_local volatile struct {
+    uint64_t start, span;
+} unfinished __attribute__((tls_model("initial-exec")));
+
 void queue_open(struct record *mapped, pid_t monitor)
 {
     queue.head = queue.lost = queue.reported = queue.given_up_at = 0;
@@ -96,6 +101,33 @@ static uint64_t room_for(enum event_type type)
     return decisive ? QUEUE_SIZE : QUEUE_SIZE - RESERVE;
 }
 
+static void fill(struct record *shared, uint64_t start, const struct event_header *header, const void *body,
+                 const void *tail)
+{
+    unsigned char *place = queue_at(shared, start);
+#ifdef __SANITIZE_THREAD__
+    /* What orders two uses of the same bytes passes through the monitor, where the sanitizer cannot follow.
+     */
+    atomic_load(&queue.head);
+#endif
+    memcpy(place + sizeof header->stamp, &header->time, sizeof *header - sizeof header->stamp);
+    memcpy(place + sizeof *header, body, header->body_size);
+    if (tail)
+        memcpy(place + sizeof *header + header->body_size, tail, header->tail_size);
+    queue_seal(place, queue_span(header->body_size, header->tail_size));
+    atomic_store_explicit((_Atomic uint64_t *)place, queue_stamp(start), memory_order_release);
+}
+
+static bool reserve(uint64_t start, uint64_t span)
+{
+    unfinished.start = start;
+    unfinished.span = span;
+    if (atomic_compare_exchange_weak(&queue.head, &start, start + span))
+        return true;
+    unfinished.span = 0;
+    return false;
+}
+
 /* Returns the position after the event, or 0. */
 static uint64_t write_event(struct record *shared, struct event_header *header, const void *body,
                             const void *tail, uint64_t room)
@@ -108,22 +140,12 @@ static uint64_t write_event(struct record *shared, struct event_header *header, 
             uint64_t goal = start + span > room ? start + span - room : span;
             if (!await_monitor(shared, &shared->tail, goal, ROOM_WAIT))
                 return 0;
-        } else if (atomic_compare_exchange_weak(&queue.head, &start, start + span)) {
+        } else if (reserve(start, span)) {
             break;
         }
     }
-    unsigned char *place = queue_at(shared, start);
-#ifdef __SANITIZE_THREAD__
-    /* What orders two uses of the same bytes passes through the monitor, where the sanitizer cannot follow.
-     */
-    atomic_load(&queue.head);
-#endif
-    memcpy(place + sizeof header->stamp, &header->time, sizeof *header - sizeof header->stamp);
-    memcpy(place + sizeof *header, body, header->body_size);
-    if (tail)
-        memcpy(place + sizeof *header + header->body_size, tail, header->tail_size);
-    queue_seal(place, span);
-    atomic_store_explicit((_Atomic uint64_t *)place, queue_stamp(start), memory_order_release);
+    fill(shared, start, header, body, tail);
+    unfinished.span = 0;
     atomic_store_explicit(&shared->head, start + span, memory_order_relaxed);
 #ifdef __SANITIZE_THREAD__
     atomic_fetch_add(&queue.head, 0);
@@ -173,6 +195,22 @@ bool queue_put(enum event_type type, const void *body, size_t body_size, const v
 bool queue_put_text(enum event_type type, const void *body, size_t body_size, const char *text)
 {
     return put(type, body, body_size, text, text ? strnlen(text, TEXT_LIMIT) : 0);
+}
+
+/* The thread may have lost that room to another at the last moment, so the other gets time to fill it. */
+void queue_close_hole(void)
+{
+    struct record *shared = record;
+    uint64_t start = unfinished.start, span = unfinished.span;
+    if (!shared || !span || queue.head < start + span)
+        return;
+    thread_nap(5 * WAIT_STEP);
+    if (shared->tail > start || *(_Atomic uint64_t *)queue_at(shared, start) == queue_stamp(start))
+        return;
+    struct number_event nothing = {0};
+    struct event_header header = {.time = clock_now(), .type = EVENT_FLUSH, .body_size = sizeof nothing};
+    header.tail_size = span - queue_span(sizeof nothing, 0);
+    fill(shared, start, &header, &nothing, NULL);
 }
 
 void queue_flush(void)

@@ -21,6 +21,9 @@ bool queue_put_text(enum event_type type, const void *body, size_t body_size, co
 #define EMIT_BYTES(type, body, tail, size) queue_put(EVENT_##type, body, sizeof *(body), tail, size)
 #define EMIT_TEXT(type, body, text) queue_put_text(EVENT_##type, body, sizeof *(body), text)
 
+/* For an exit from a signal handler: an event that it interrupted would hold up all that follow. */
+void queue_close_hole(void);
+
 /* Waits, with a bound, until the monitor has written all that is queued. */
 void queue_flush(void);
 

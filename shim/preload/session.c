@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #include "preload/api.h"
 #include "preload/counters.h"
@@ -83,6 +84,7 @@ static void finish(int status, void *unused)
         return;
     int saved_errno = errno;
     self.inside = true;
+    queue_close_hole();
     EMIT(EXIT, (&(struct number_event){status}));
     queue_flush();
     session.state = SESSION_OVER;
@@ -130,11 +132,19 @@ static bool start_monitor(void)
 
 static void start(void)
 {
+    static bool started_in_parent;
+    if (started_in_parent) {
+        session.state = SESSION_OVER;
+        return;
+    }
+    started_in_parent = true;
+    madvise(&session.state, PAGE, MADV_WIPEONFORK);
     const char *blocking = getenv("CUDA_LAUNCH_BLOCKING");
     session.launches_block = blocking && strcmp(blocking, "1") == 0;
     options_read(&session.options, environ, NULL, NULL);
     arm_exit();
     driver_bind();
+    driver_resolve_direct_calls();
     thread_keys_create();
     if (pthread_atfork(stacks_before_fork, stacks_after_fork, enter_child) != 0) {
         session_trouble(TROUBLE_MONITOR, "out of host memory; nothing is watched");
@@ -155,14 +165,24 @@ static void start(void)
     api_announce();
 }
 
+/* Any thread that CUPTI starts meanwhile inherits the mask, and so takes none of the program's signals. */
+static void undisturbed(void (*step)(void))
+{
+    sigset_t all, before;
+    int cancellation;
+    sigfillset(&all);
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    step();
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    pthread_setcancelstate(cancellation, NULL);
+}
+
 void session_start(void)
 {
-    int asleep = SESSION_ASLEEP, cancellation;
-    if (atomic_compare_exchange_strong(&session.state, &asleep, SESSION_STARTING)) {
-        pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
-        start();
-        pthread_setcancelstate(cancellation, NULL);
-    }
+    int asleep = SESSION_ASLEEP;
+    if (atomic_compare_exchange_strong(&session.state, &asleep, SESSION_STARTING))
+        undisturbed(start);
     /* Bounded, because this thread may hold the loader's lock, which the starting one needs. */
     for (uint64_t began = clock_now(); session.state == SESSION_STARTING && clock_now() - began < START_WAIT;)
         thread_nap(MILLISECOND);
@@ -178,7 +198,7 @@ void session_initialised(void)
         return;
     queue_warm();
     errors_start();
-    counters_start();
+    undisturbed(counters_start);
     atexit(stop_calling_cuda);
 }
 

@@ -20,8 +20,12 @@ enum session_state {
     SESSION_OVER
 };
 
+enum { PAGE = 4096 };
+
 struct session {
-    _Atomic int state, pauses;
+    /* Alone on a page that the kernel wipes in every child, even one that runs no fork handler. */
+    alignas(PAGE) _Atomic int state;
+    alignas(PAGE) _Atomic int pauses;
     struct options options;
     bool launches_block; /* CUDA_LAUNCH_BLOCKING */
     atomic_bool initialised;

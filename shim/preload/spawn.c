@@ -192,7 +192,7 @@ static struct record *create_record(void)
         return NULL;
     char path[64];
     struct record *mapped = MAP_FAILED;
-    snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
+    snprintf(path, sizeof path, "/proc/thread-self/fd/%d", fd);
     if (ftruncate(fd, sizeof *mapped) == 0 && fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK) == 0 &&
         flock(fd, LOCK_EX) == 0 && (plan.record_fd = open(path, O_RDWR | O_CLOEXEC)) >= 0)
         mapped = mmap(NULL, sizeof *mapped, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);

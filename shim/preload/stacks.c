@@ -17,6 +17,7 @@
 #include "preload/unwinder.h"
 
 #define FORK_WAIT (500 * MILLISECOND)
+#define FORK_NAP (MILLISECOND / 10)
 
 enum {
     KNOWN_SETS = 8192,
@@ -43,7 +44,7 @@ static bool python_readable;
 static struct {
     alignas(64) _Atomic int count;
 } unwinding[STRIPES];
-static _Atomic int forking;
+static _Atomic int forking, held_up;
 
 static void *global_symbol(const char *name)
 {
@@ -69,26 +70,41 @@ void stacks_start(void)
         session_watching(TOPIC_PYTHON, python_readable, detail);
 }
 
+static bool try_unwinding(_Atomic int *count)
+{
+    ++*count;
+    if (!forking)
+        return true;
+    --*count;
+    return false;
+}
+
 static bool begin_unwinding(_Atomic int *count)
 {
-    for (uint64_t waited = 0; waited < FORK_WAIT; waited += MILLISECOND) {
-        ++*count;
-        if (!forking)
-            return true;
-        --*count;
-        thread_nap(MILLISECOND);
+    if (try_unwinding(count))
+        return true;
+    bool begun = false;
+    held_up++;
+    for (uint64_t began = clock_now(); !begun && clock_now() - began < FORK_WAIT;) {
+        thread_nap(FORK_NAP);
+        begun = try_unwinding(count);
     }
-    return false;
+    held_up--;
+    return begun;
 }
 
 void stacks_before_fork(void)
 {
     int saved_errno = errno;
-    forking++;
     uint64_t began = clock_now();
+    /* Calls that waited for earlier forks go first, or overlapping forks would starve them. */
+    while (held_up && clock_now() - began < FORK_WAIT)
+        thread_nap(FORK_NAP);
+    forking++;
+    began = clock_now();
     for (size_t i = 0; i < STRIPES; i++)
         while (unwinding[i].count && clock_now() - began < FORK_WAIT)
-            thread_nap(MILLISECOND / 10);
+            thread_nap(FORK_NAP);
     errno = saved_errno;
 }
 
@@ -99,7 +115,7 @@ void stacks_after_fork(void)
 
 void stacks_forked(void)
 {
-    forking = 0;
+    forking = held_up = 0;
     for (size_t i = 0; i < STRIPES; i++)
         unwinding[i].count = 0;
     generation++;

@@ -65,6 +65,17 @@ static struct stream *unused_entry(void)
     return all_streams = stream;
 }
 
+/* Does nothing if the entry has meanwhile gone to another stream. */
+static void end_if_still(struct stream *stream, uintptr_t key)
+{
+    pthread_mutex_lock(&stream->mark_lock);
+    struct order_event event = {.stream = stream->id, .position = stream->marked};
+    bool ended = key && atomic_compare_exchange_strong(&stream->key, &key, 0);
+    pthread_mutex_unlock(&stream->mark_lock);
+    if (ended)
+        EMIT(STREAM_END, &event);
+}
+
 static struct stream *add(uintptr_t key, struct context *context, CUstream handle, enum stream_kind kind,
                           bool described)
 {
@@ -72,6 +83,10 @@ static struct stream *add(uintptr_t key, struct context *context, CUstream handl
     bool is_default = kind == STREAM_LEGACY || kind == STREAM_PER_THREAD;
     pthread_mutex_lock(&registry_lock);
     struct stream *stream = find(key, is_default ? context : NULL);
+    if (stream && stream->described && described && stream->context != context) {
+        end_if_still(stream, key);
+        stream = NULL;
+    }
     if (!stream && (stream = unused_entry())) {
         pthread_mutex_lock(&stream->mark_lock);
         stream->id = ++last_id;
@@ -90,11 +105,21 @@ static struct stream *add(uintptr_t key, struct context *context, CUstream handl
     return stream;
 }
 
+/* The key is read last, because a context's end clears it before `may_be_ending`. */
+static bool still_owns_handle(const struct stream *stream, CUstream handle)
+{
+    const struct context *context = stream->context;
+    return context && !context->may_be_ending && stream->key == (uintptr_t)handle;
+}
+
 static struct stream *created_stream(struct call *call, CUstream handle, CUcontext current)
 {
     struct stream *stream = find((uintptr_t)handle, NULL);
-    if (stream && (stream->described || !call->may_call_cuda))
+    if (stream && (!call->may_call_cuda || (stream->described && still_owns_handle(stream, handle))))
         return stream;
+    /* A stream that is only being destroyed is not worth asking about. */
+    if (!stream && call->row->family == FAMILY_STREAM_END)
+        return NULL;
     unsigned flags = CU_STREAM_NON_BLOCKING;
     if (call->may_call_cuda && (DRIVER(cuStreamGetCtx, handle, &current) != CUDA_SUCCESS ||
                                 DRIVER(cuStreamGetFlags, handle, &flags) != CUDA_SUCCESS))
@@ -141,26 +166,20 @@ void stream_locate(struct call *call, CUcontext current)
         call->stream = call->capturing ? NULL : default_stream(call->context, handle);
         return;
     }
-    /* A stream that is only being destroyed is not worth asking about. */
-    call->stream = call->row->family == FAMILY_STREAM_END ? find((uintptr_t)handle, NULL)
-                                                          : created_stream(call, handle, current);
+    call->stream = created_stream(call, handle, current);
     call->context = call->stream ? call->stream->context : NULL;
 }
 
 void stream_end(struct stream *stream)
 {
-    pthread_mutex_lock(&stream->mark_lock);
-    struct order_event event = {.stream = stream->id, .position = stream->marked};
-    stream->key = 0;
-    pthread_mutex_unlock(&stream->mark_lock);
-    EMIT(STREAM_END, &event);
+    end_if_still(stream, stream->key);
 }
 
 void streams_end_thread(void)
 {
     for (struct stream *stream = all_streams; stream; stream = stream->next)
         if (stream->key == (uintptr_t)&self)
-            stream_end(stream);
+            end_if_still(stream, (uintptr_t)&self);
 }
 
 void streams_end_context(struct context *context)

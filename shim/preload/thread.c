@@ -23,7 +23,7 @@ static void thread_ended(void *unused)
         streams_end_thread();
     free(self.kernels);
     self.kernels = NULL;
-    if (self.slot) {
+    if (self.slot && session.state == SESSION_WATCHING) {
         thread_publish(NULL);
         slot_taken[self.slot - record->slots] = false;
     }
@@ -80,13 +80,22 @@ void thread_nap(uint64_t duration)
     futex_wait(&never, 0, duration);
 }
 
+/* Once the program's threads have all ended, its exit handlers run on the last of ours. */
+static void *run_inside(void *run)
+{
+    self.inside = true;
+    ((void *(*)(void *))run)(NULL);
+    self.inside = false;
+    return NULL;
+}
+
 bool thread_start(void *(*run)(void *), const char *name)
 {
     sigset_t all, before;
     pthread_t thread;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    bool started = pthread_create(&thread, NULL, run, NULL) == 0;
+    bool started = pthread_create(&thread, NULL, run_inside, run) == 0;
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     if (started) {
         pthread_setname_np(thread, name);

@@ -75,10 +75,13 @@ int unwinder_run(void **addresses, int limit)
     return run ? run(addresses, limit) : 0;
 }
 
-/* Nothing clears unw_backtrace's cache, which would misread new code at the old addresses. glibc keeps none.
- */
+/* Nothing clears unw_backtrace's cache, which would misread new code at the old addresses. glibc's backtrace
+ * keeps none. Its first run loads libgcc, which must not be left to the middle of a CUDA call. */
 void unwinder_code_unloaded(void)
 {
-    void *libc = dlopen("libc.so.6", RTLD_LAZY | RTLD_NOLOAD);
-    trace = libc ? lookup_quietly(libc, "backtrace") : NULL;
+    void *libc = dlopen("libc.so.6", RTLD_LAZY | RTLD_NOLOAD), *address;
+    trace_function *uncached = libc ? lookup_quietly(libc, "backtrace") : NULL;
+    if (uncached && uncached(&address, 1))
+        trace = uncached;
+    dlerror();
 }
