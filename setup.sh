@@ -9,6 +9,7 @@ Usage: setup.sh [PART]
   (none)            compilers, libraries, pytest, and CUDA if there is no toolkit
   lint              clang-format, clang-tidy and ruff
   cuda12            CUDA 12's headers and runtime, in .toolchain/cuda12
+  nvcc12            CUDA 12's compiler, for the GPU tests, in .toolchain/nvcc12; needs micromamba
   pythons           the interpreters for the Python frame tests, in .toolchain/python; needs micromamba
   packages NAME...  these system packages
   find-cuda         installs nothing; prints the folder of the toolkit that the build will use
@@ -146,6 +147,17 @@ setup_lint() {
     fi
 }
 
+# NVIDIA's wheels for CUDA 12 have no nvcc.
+setup_nvcc12() {
+    local home=$PWD/.toolchain/nvcc12
+    [[ ! -x $home/bin/nvcc ]] || return 0
+    have micromamba || fail "CUDA 12's nvcc comes from conda-forge; install micromamba first"
+    say "installing CUDA 12's nvcc"
+    rm -rf "$home"
+    micromamba create --quiet --yes --prefix "$home" --override-channels --channel conda-forge \
+        cuda-{nvcc-tools,nvcc-dev_linux-64,nvvm-impl,cudart-dev,cudart-static}=12.8
+}
+
 setup_pythons() {
     local version home package
     for version in "${PYTHONS[@]}"; do
@@ -167,6 +179,7 @@ case ${1:-} in
 '') setup_build ;;
 lint) setup_lint ;;
 cuda12) [[ -d .toolchain/cuda12 ]] || install_cuda_wheels .toolchain/cuda12 "${CUDA12_WHEELS[@]}" ;;
+nvcc12) setup_nvcc12 ;;
 pythons) setup_pythons ;;
 packages) install_packages "${@:2}" ;;
 find-cuda) find_cuda ;;

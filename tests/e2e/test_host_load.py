@@ -1,0 +1,84 @@
+"""Many threads at once: nothing is lost, invented or leaked. `make test-sanitizers` runs these again."""
+
+import pytest
+from checks import assert_silent, at, only, place
+from soak import (
+    GROWTH_LIMIT_KIB,
+    OWN_CONTEXT_EVERY,
+    THREADS,
+    TWO_GPUS,
+    assert_exact,
+    growth_kib,
+    sample_memory,
+)
+
+PATIENCE = 900
+
+
+@pytest.fixture(autouse=True)
+def sanitized(harness):
+    """A sanitizer reports on stderr, in the monitor too, and every test here wants that empty."""
+    harness.defaults["ASAN_OPTIONS"] = "verify_asan_link_order=0"
+    harness.defaults["UBSAN_OPTIONS"] = "print_stacktrace=1"
+    library = harness.library.read_bytes()
+    return b"__tsan_init" in library or b"__asan_init" in library
+
+
+@pytest.mark.sim_only("it needs two GPUs")
+def test_a_million_operations_from_64_threads(start, sanitized):
+    load = [THREADS, 1_000_000, OWN_CONTEXT_EVERY]
+    running = start(
+        "host_load", load, script=TWO_GPUS, env={"GPUSHIM_LOG_LEVEL": "findings"}, timeout=PATIENCE
+    )
+    samples = list(sample_memory(running, 0.05))
+    result = running.wait()
+    tally = assert_exact(result)
+    assert tally["allocations"] + tally["launches"] + tally["frees"] >= 1_000_000
+    assert tally["threads"] > 3000
+    assert [device["device"] for device in result.of_type("summary")[0]["memory"]["devices"]] == [0, 1]
+    # A sanitizer holds freed memory back. The program's size swings with its number of live threads.
+    if not sanitized:
+        program, monitor = growth_kib(samples)
+        assert program < 4 * GROWTH_LIMIT_KIB and monitor < GROWTH_LIMIT_KIB, samples
+
+
+@pytest.mark.parametrize("mark_every", [1, 3])
+def test_every_operation_is_logged(run, cupti, on_gpu, mark_every):
+    load = [16, 9000, 16] if on_gpu else [THREADS, 30_000, OWN_CONTEXT_EVERY]
+    env = {"GPUSHIM_LOG_LEVEL": "all", "GPUSHIM_MARK_EVERY": mark_every}
+    result = run("host_load", load, script=TWO_GPUS, env=env, timeout=PATIENCE)
+    tally = assert_exact(result)
+    types = [line["type"] for line in result.lines]
+    assert [types.count(name) for name in ("allocation", "work", "free")] == [
+        tally[name] for name in ("allocations", "launches", "frees")
+    ]
+    assert {place(leak) for leak in (finding["subject"] for finding in result.findings())} == {
+        at("host_load.c", "allocates")
+    }
+
+
+def test_threads_that_start_cuda_together(run, cupti):
+    result = run("host_process", ["racing-start"], timeout=PATIENCE)
+    assert_silent(result)
+    assert len(result.logs) == 1
+    assert result.of_type("summary")[0]["counts"]["launches"] == 16
+
+
+@pytest.mark.sim_only("it needs two GPUs")
+def test_one_gpu_is_reset_while_the_other_reuses_its_handles(run):
+    # The delay falls between a context's end and gpushim's learning of it.
+    script = f"{TWO_GPUS}; call cuDevicePrimaryCtxGetState block=5ms"
+    result = run("host_process", ["reset-beside-work"], script=script, timeout=PATIENCE)
+    assert_silent(result)
+    assert result.of_type("summary")[0]["counts"]["launches"] == int(result.stdout)
+
+
+@pytest.mark.sim_only("it scripts a slow query")
+def test_a_reset_never_overlaps_a_query_that_is_held_up(run):
+    assert_silent(run("host_process", ["reset"], script="call cuEventQuery#1 block=3600ms", timeout=PATIENCE))
+
+
+def test_a_fault_is_reported(run, cupti):
+    result = run("host_process", ["crash"], script="kernel crash fault=719", timeout=PATIENCE)
+    assert place(only(result, "device-fault")["subject"]) == at("host_process.c", "crashes")
+    assert "Sanitizer" not in result.stderr and "runtime error" not in result.stderr

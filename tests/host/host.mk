@@ -1,0 +1,60 @@
+# What the tests of gpushim as a guest need: plug-ins and other preloads, the sanitizer builds and the soak.
+HOST := $(BUILD)/tests/host
+HOST_FLAGS = -fPIC -I$(PROGRAM_SOURCES) $(COMPILE_FLAGS) -g -O0 $(LDFLAGS)
+HOST_HEADER := tests/e2e/programs/host.h
+HOST_PARTS := $(addprefix $(HOST)/,loader libplugin.so libplugin_second.so libneighbour.so libneighbour_dlsym.so)
+LINT_FLAGS += -Itests/e2e/programs
+
+.PHONY: host-parts test-sanitizers test-tsan test-asan soak
+host-parts: $(HOST_PARTS) $(HOST)/libruntime_sim.so
+test-build: host-parts
+gpu-build: $(HOST_PARTS) $(HOST)/libruntime_gpu.so
+
+$(HOST)/loader: tests/host/loader.c $(HOST_HEADER)
+	@mkdir -p $(@D)
+	$(CC) $(HOST_FLAGS) -Wl,-rpath,'$$ORIGIN' $< -ldl -pthread -o $@
+
+$(HOST)/libplugin.so: VARIANT = -DLEAKER=first_leaker -DLEAKED=3000
+$(HOST)/libplugin_second.so: VARIANT = -DLEAKER=second_leaker -DLEAKED=5000
+$(HOST)/libplugin.so $(HOST)/libplugin_second.so: tests/host/plugin.cpp $(HOST_HEADER) | sim
+	@mkdir -p $(@D)
+	$(CXX) -shared -std=c++17 $(filter-out -std=c11,$(HOST_FLAGS)) $(VARIANT) $< $(DRIVER_LIBRARY) -o $@
+
+$(HOST)/libneighbour_dlsym.so: VARIANT = -DWRAPS_DLSYM
+$(HOST)/libneighbour.so $(HOST)/libneighbour_dlsym.so: tests/host/neighbour.c $(HOST_HEADER)
+	@mkdir -p $(@D)
+	$(CC) -shared $(HOST_FLAGS) $(VARIANT) $< -ldl -o $@
+
+$(BUILD)/obj/tests/host/runtime_plugin.cu.o: override NVCCFLAGS += -Xcompiler -fPIC -I$(PROGRAM_SOURCES)
+$(HOST)/libruntime_sim.so: $(BUILD)/obj/tests/host/runtime_plugin.cu.o | sim
+	@mkdir -p $(@D)
+	$(LINK_FOR_SIM) -shared
+$(HOST)/libruntime_gpu.so: $(BUILD)/obj/tests/host/runtime_plugin.cu.o | sim
+	@mkdir -p $(@D)
+	$(LINK_FOR_GPU) -shared
+
+# The library, the monitor, the simulator and the load, all built again with the sanitizers.
+test-sanitizers: test-tsan test-asan
+test-tsan: SANITIZE = thread
+test-asan: SANITIZE = address,undefined
+test-tsan test-asan: test-%:
+	@$(MAKE) --no-print-directory BUILD=$(BUILD)/$* CFLAGS='-O1 -g -fsanitize=$(SANITIZE)' \
+	    all sim $(BUILD)/$*/programs/driver/host_load $(BUILD)/$*/programs/driver/host_process
+	$(PYTHON) -m pytest tests/e2e/test_host_load.py --build=$(BUILD)/$* $(PYTEST_ARGS)
+
+SOAK_SECONDS ?= 600
+soak: all sim $(BUILD)/programs/driver/host_load
+	$(PYTHON) tests/e2e/soak.py $(BUILD) $(SOAK_SECONDS)
+
+# Demos compiled by CUDA 12's nvcc, with its runtime linked in. They join the GPU tests where that is installed.
+NVCC12 ?= .toolchain/nvcc12/bin/nvcc
+CUDA12_DEMOS := $(addprefix $(BUILD)/demo/cuda12/,index_overflow barrier_hang refused_launch)
+
+.PHONY: demos-cuda12
+demos-cuda12: $(CUDA12_DEMOS)
+gpu-build: $(if $(wildcard $(NVCC12)),$(CUDA12_DEMOS))
+
+$(CUDA12_DEMOS): $(BUILD)/demo/cuda12/%: demo/%.cu demo/demo.h
+	$(if $(wildcard $(NVCC12)),,$(error CUDA 12's nvcc is missing. Run `make setup-nvcc12`, or set NVCC12))
+	@mkdir -p $(@D)
+	$(NVCC12) -g -lineinfo $(CUDA_ARCHITECTURES) $< -o $@

@@ -1,0 +1,175 @@
+// A C program that links no CUDA and no C++, and gets both from the loader. Its libraries are beside it.
+#include <dlfcn.h>
+#include <errno.h>
+#include <pthread.h>
+#include <unistd.h>
+
+#include "host.h"
+
+static void *load(const char *name, int mode)
+{
+    void *library = dlopen(name, RTLD_NOW | mode);
+    if (!library)
+        fprintf(stderr, "%s\n", dlerror());
+    EXPECT(library);
+    return library;
+}
+
+static void call(void *library, const char *name)
+{
+    void (*function)(void) = dlsym(library, name);
+    EXPECT(function);
+    function();
+}
+
+// The second plug-in is likely to get the first one's addresses.
+static void unload(void)
+{
+    for (int i = 0; i < 2; i++) {
+        const char *name = i ? "libplugin_second.so" : "libplugin.so";
+        void *plugin = load(name, RTLD_LOCAL);
+        call(plugin, "leak"); // calls the plug-in
+        MUST(dlclose(plugin));
+        EXPECT(!dlopen(name, RTLD_NOW | RTLD_NOLOAD));
+    }
+}
+
+static void unload_runtime(void)
+{
+    for (int i = 0; i < 2; i++) {
+        void *plugin = load(getenv("RUNTIME_PLUGIN"), RTLD_LOCAL);
+        call(plugin, "launch_and_leave");
+        MUST(dlclose(plugin));
+    }
+    usleep(100000);
+}
+
+static void unwind(void)
+{
+    void *plugin = load("libplugin.so", RTLD_LOCAL);
+    call(plugin, "throw_and_catch");
+    call(plugin, "end_threads");
+}
+
+static void relative_path(void)
+{
+    MUST(chdir(getenv("PLUGIN_FOLDER")));
+    void *plugin = load("./libplugin.so", RTLD_LOCAL);
+    MUST(chdir(getenv("WORK_FOLDER")));
+    call(plugin, "leak");
+}
+
+static void *load_and_unload(void *name)
+{
+    for (int i = 0; i < 10; i++) {
+        void *plugin = load(name, RTLD_LOCAL);
+        call(plugin, "throw_and_catch");
+        MUST(dlclose(plugin));
+    }
+    return NULL;
+}
+
+// One thread calls CUDA with the loader's lock held while the other unwinds, unloads and starts up.
+static void constructors(void)
+{
+    pthread_t thread;
+    setenv("PLUGIN_CALLS_CUDA_AS_IT_LOADS", "1", 1);
+    MUST(pthread_create(&thread, NULL, load_and_unload, "libplugin_second.so"));
+    load_and_unload("libplugin.so");
+    MUST(pthread_join(thread, NULL));
+}
+
+static void show_lookups(const char *when)
+{
+    const struct {
+        const char *name;
+        void *handle;
+    } scopes[] = {{"default", RTLD_DEFAULT},
+                  {"next", RTLD_NEXT},
+                  {"program", load(NULL, 0)},
+                  {"libc", load("libc.so.6", 0)}};
+    const char *names[] = {"cuInit",      "cuMemAlloc_v2", "cuGetProcAddress_v2",
+                           "cuDeviceGet", "cuserid",       "cuNone"};
+    for (size_t scope = 0; scope < COUNT(scopes); scope++) {
+        for (size_t i = 0; i < COUNT(names); i++) {
+            errno = EDOM;
+            void *address = dlsym(scopes[scope].handle, names[i]);
+            int error = errno;
+            const char *message = dlerror();
+            printf("%s %s %s: %s, errno %d, %s\n", when, scopes[scope].name, names[i],
+                   address ? "found" : "absent", error,
+                   message ? strstr(message, "undefined symbol") : "no message");
+        }
+    }
+}
+
+static void lookups(void)
+{
+    show_lookups("unloaded");
+    EXPECT(!dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD));
+    load("libcuda.so.1", RTLD_LOCAL);
+    show_lookups("local");
+    call(load("libplugin.so", RTLD_LOCAL), "look_in_own_scope");
+    load("libcuda.so.1", RTLD_GLOBAL);
+    show_lookups("global");
+}
+
+static void keep_errors(void)
+{
+    void *plugin = load("libplugin.so", RTLD_LOCAL), *second = load("libplugin_second.so", RTLD_LOCAL);
+    call(second, "throw_and_catch");
+    if (getenv("UNLOAD_FIRST"))
+        MUST(dlclose(second));
+    call(plugin, "keep_errors");
+}
+
+static void bypass(void)
+{
+    call(load("libplugin.so", RTLD_LOCAL), "bypass_hooks");
+}
+
+static void by_handle(void)
+{
+    void *driver = load("libcuda.so.1", RTLD_LOCAL);
+    CUcontext context;
+    CUdeviceptr block;
+#define FROM_DRIVER(name) ((__typeof__(name) *)dlsym(driver, #name))
+    MUST(FROM_DRIVER(cuInit)(0));
+    MUST(FROM_DRIVER(cuDevicePrimaryCtxRetain)(&context, 0));
+    MUST(FROM_DRIVER(cuCtxSetCurrent)(context));
+    MUST(FROM_DRIVER(cuMemAlloc_v2)(&block, 3000));
+}
+
+static void direct(void)
+{
+    call(load("libplugin.so", RTLD_GLOBAL), "leak");
+}
+
+static void by_default_scope(void)
+{
+    CUdeviceptr block;
+    call(load("libplugin.so", RTLD_GLOBAL), "throw_and_catch");
+    MUST(((__typeof__(cuMemAlloc_v2) *)dlsym(RTLD_DEFAULT, "cuMemAlloc_v2"))(&block, 3000));
+}
+
+static void next(void)
+{
+    printf("%d\n", getpagesize());
+}
+
+int main(int count, char **arguments)
+{
+    static const struct scene scenes[] = {{"unload", unload},
+                                          {"unload-runtime", unload_runtime},
+                                          {"unwind", unwind},
+                                          {"relative-path", relative_path},
+                                          {"constructors", constructors},
+                                          {"lookups", lookups},
+                                          {"keep-errors", keep_errors},
+                                          {"bypass", bypass},
+                                          {"by-handle", by_handle},
+                                          {"by-default-scope", by_default_scope},
+                                          {"direct", direct},
+                                          {"next", next}};
+    return play_scene(scenes, COUNT(scenes), count > 1 ? arguments[1] : NULL);
+}
