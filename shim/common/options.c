@@ -143,17 +143,23 @@ const struct option_row option_rows[] = {
 };
 const size_t option_count = COUNT_OF(option_rows);
 
+static size_t trim(const char **text, size_t length)
+{
+    for (; length && strchr(BLANKS, **text); length--)
+        ++*text;
+    while (length && strchr(BLANKS, (*text)[length - 1]))
+        length--;
+    return length;
+}
+
 bool option_set(struct options *options, const struct option_row *row, const char *value)
 {
     option_PATH text;
-    value += strspn(value, BLANKS);
-    size_t length = strlen(value);
-    while (length && strchr(BLANKS, value[length - 1]))
-        length--;
+    size_t length = trim(&value, strlen(value));
     /* Docker's env files pass quotes through. */
     if (length >= 2 && strchr("\"'", value[0]) && value[length - 1] == value[0]) {
         value++;
-        length -= 2;
+        length = row->parse == parse_PATH ? length - 2 : trim(&value, length - 2);
     }
     if (length >= sizeof text)
         return false;

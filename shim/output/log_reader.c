@@ -26,7 +26,7 @@ struct reader {
     json_t *log;
     const char *problem;
     int64_t damaged;
-    bool gave_up; /* the monitor could write no more, and said so */
+    bool end_explained; /* the monitor said that it could write no more, or the end line is damaged */
     /* Where they are, newest first. The newest may have been torn as it was replaced. */
     off_t states[RECENT_STATES], memories[RECENT_STATES], *stacks;
     size_t stack_count;
@@ -122,7 +122,7 @@ static void keep(struct reader *reader, json_t *line)
     static const char *const lists[][2] = {
         {"watching", "watching"}, {"warning", "warnings"}, {"finding", "findings"}};
     const char *type = get_text(line, "type");
-    reader->gave_up |= get_flag(line, "log_ends");
+    reader->end_explained |= get_flag(line, "log_ends");
     if (get_is(line, "type", "start"))
         reader->problem = "has the logs of several processes joined together; give them as separate files";
     else if (get_is(line, "type", "state"))
@@ -159,7 +159,9 @@ static void take_line(struct reader *reader)
         if (line)
             keep(reader, line);
         /* A last line with no newline was cut off, which is no damage. */
-        if (!line && !feof(reader->file) && ++reader->damaged > DAMAGED_LIMIT)
+        bool damaged = !line && !feof(reader->file);
+        reader->end_explained |= damaged && has_type(reader, "\"end\"");
+        if (damaged && ++reader->damaged > DAMAGED_LIMIT)
             reader->problem = words("has over %d lines that are not JSON objects", DAMAGED_LIMIT);
         json_decref(line);
     }
@@ -180,8 +182,10 @@ static bool take_start(struct reader *reader)
         reader->problem = "is the log for people; give the .jsonl file beside it";
     else if (memchr(reader->line, 0, reader->size))
         reader->problem = "is not UTF-8 text, so not a gpushim log (is it compressed, or saved as UTF-16?)";
+    else if (!start)
+        reader->problem = "is not a gpushim log: its first line is not one JSON object";
     else if (!get_is(start, "type", "start") || format < 1)
-        reader->problem = "is not a gpushim log";
+        reader->problem = "is not a gpushim log: it does not open with a start line that has a format number";
     else if (format > LOG_FORMAT)
         reader->problem = words("has log format %lld, and this gpushim reads up to %d; use a newer one",
                                 (long long)format, LOG_FORMAT);
@@ -225,7 +229,7 @@ static void conclude(struct reader *reader, bool running)
         put(log, "summary",
             json_pack("{ss sf sO* sO*}", "type", "summary", "t", get_real(state, "t"), "counts",
                       get(state, "counts"), "memory", get(state, "memory")));
-    if (running || get(log, "end") || reader->gave_up)
+    if (running || get(log, "end") || reader->end_explained)
         return;
     json_t *copy = json_deep_copy(state), *finding = abrupt_exit_from_state(copy, get_real(state, "t"));
     json_any_object(finding, attach_stack, reader);
