@@ -1,0 +1,156 @@
+"""Mistyped options and oversized files get one clear message, quickly and in bounded memory."""
+
+import gzip
+import os
+import subprocess
+
+import pytest
+from evidence import kinds, only_warning, report, report_data, warnings
+
+pytestmark = pytest.mark.sim_only("nothing here depends on the GPU")
+
+MIB = 1 << 20
+START = b'{"type":"start","t":0.0,"format":1,"pid":1}\n'
+
+
+@pytest.mark.parametrize(
+    "name, value, accepted",
+    [
+        ("LOG_DIR", "x" * 5000, "a folder whose path is under 4096 bytes"),
+        ("LOG_LEVEL", "verbose", "findings, memory, all"),
+        ("LOG_LIMIT", "-1", "a size such as 64MiB or 2GiB, or 0 for no limit"),
+        ("TIMEOUT", "1,5s", "a time such as 30, 1.5s, 500ms or 2m, or 0 for off"),
+        ("ON_HANG", "exit", "report, abort, kill"),
+        ("CUPTI", "maybe", "off, on, auto"),
+        ("MARK_EVERY", "0", "a whole number from 1 to 1000"),
+        ("MANAGED_LIMIT", "8 gigs", "a size such as 8GiB, a share of the device such as 90%, or none"),
+        ("DEVICE_DUMP", "auto", "off, on"),
+    ],
+    ids=lambda text: text[:13],
+)
+def test_a_bad_value_gets_one_warning(run, name, value, accepted):
+    result = run("steps", ["work=2"], env={"GPUSHIM_LOG_DIR": None} | {f"GPUSHIM_{name}": value})
+    assert (result.returncode, result.stdout) == (7, "done\n")
+    assert only_warning(result) == f"GPUSHIM_{name}={value[:80]} is ignored; it takes {accepted}"
+    (log,) = result.folder.glob("gpushim-logs/*.log")
+    assert log.read_text().count(" is ignored; ") == 1
+
+
+def test_a_misspelt_name_gets_one_warning(run):
+    result = run("steps", ["work=2"], env={"GPUSHIM_TIMOUT": "5"})
+    assert (result.returncode, result.stdout) == (7, "done\n")
+    warning = only_warning(result)
+    assert warning.startswith("GPUSHIM_TIMOUT is not an option and is ignored; the options are GPUSHIM_")
+    assert "GPUSHIM_TIMEOUT," in warning and "GPUSHIM_SUPPRESSIONS" in warning
+
+
+def test_a_bad_value_cannot_command_the_terminal(run):
+    result = run("steps", env={"GPUSHIM_CUPTI": "\x1b[2J\nx"})
+    assert only_warning(result).startswith(r"GPUSHIM_CUPTI=\x1b[2J\x0ax is ignored")
+
+
+def test_options_as_people_type_them_among_thousands_of_variables(run):
+    crowd = {f"SERVICE_{number}_PORT": number for number in range(6000)}
+    result = run(
+        "steps", ["work=1"], env=crowd | {"GPUSHIM_TIMEOUT": '"2 Min"\r', "GPUSHIM_LOG_LEVEL": " ALL"}
+    )
+    assert not result.stderr and len(result.of_type("work")) == 1
+    assert "Watching: stalls (after 2 min)" in result.text_log
+
+
+@pytest.mark.parametrize(
+    "content, complaint, suppressed",
+    [
+        (b"launch-refused:increment\n" + b"#" * MIB, " is over 256 KiB; nothing is suppressed", False),
+        (
+            b"leak:" + b"*a" * 5000 + b"\nlaunch-refused:increment",
+            ":1 is ignored; a line may have 1024 bytes",
+            True,
+        ),
+        (None, " is over 256 KiB; nothing is suppressed", False),
+    ],
+    ids=["file", "line", "endless"],
+)
+def test_oversized_suppressions(run, tmp_path, content, complaint, suppressed):
+    path = tmp_path / "suppressions" if content else "/dev/zero"
+    if content:
+        path.write_bytes(content)
+    result = run("steps", ["refuse"], env={"GPUSHIM_SUPPRESSIONS": path})
+    assert warnings(result.stderr) == [f"GPUSHIM_SUPPRESSIONS: {path}{complaint}"]
+    assert ("gpushim: launch-refused" not in result.stderr) == suppressed
+
+
+def write_sparse(file):
+    file.write(START)
+    file.truncate(64 << 30)
+
+
+def write_findings(file):
+    file.write(START)
+    for _ in range(400):
+        file.write(b'{"type":"finding","kind":"leak","x":[' + b"{}," * 20000 + b"0]}\n")
+
+
+REFUSED = {
+    "long-first-line": (lambda file: file.write(b"x" * 9 * MIB), "has a line over 8 MiB"),
+    "huge": (write_sparse, "has a line over 8 MiB"),
+    "dense-line": (
+        lambda file: file.write(START + b'{"x":[' + b"{}," * 2 * MIB + b"0]}\n"),
+        "far more values",
+    ),
+    "many-findings": (write_findings, "has more findings than fit in 192 MiB of memory"),
+    "junk": (
+        lambda file: file.write(START + b"junk\n" * MIB),
+        "has over 1000 lines that are not JSON objects",
+    ),
+    "deep": (lambda file: file.write(b"[" * 100000 + b"\n"), "is not a gpushim log"),
+    "empty": (lambda file: None, "is empty"),
+    "joined": (lambda file: file.write(START * 2), "has the logs of several processes joined together"),
+    "compressed": (lambda file: file.write(gzip.compress(START, mtime=0)), "is it compressed"),
+    "utf-16": (lambda file: file.write(START.decode().encode("utf-16")), "saved as UTF-16"),
+    "later-format": (
+        lambda file: file.write(START.replace(b'"format":1', b'"format":99')),
+        "use a newer one",
+    ),
+}
+
+
+@pytest.mark.parametrize("case", REFUSED)
+def test_a_log_is_refused_quickly_in_bounded_memory(harness, tmp_path, case):
+    write, complaint = REFUSED[case]
+    path = tmp_path / "big.jsonl"
+    with open(path, "wb") as file:
+        write(file)
+    with subprocess.Popen([harness.gpushim, "report", path], stderr=subprocess.PIPE, text=True) as process:
+        said = process.stderr.read()
+        _, status, usage = os.wait4(process.pid, 0)
+    path.unlink()
+    assert os.waitstatus_to_exitcode(status) == 2
+    assert said.startswith(f"gpushim: {path}: ") and complaint in said and said.count("\n") == 1
+    assert usage.ru_utime + usage.ru_stime < 5 and usage.ru_maxrss < 400 << 10
+
+
+def test_a_pipe_is_refused_without_waiting(harness, tmp_path):
+    os.mkfifo(tmp_path / "pipe.jsonl")
+    done = report(harness, tmp_path / "pipe.jsonl")
+    assert done.returncode == 2 and "is not a regular file" in done.stderr
+
+
+def test_a_log_as_an_editor_saves_it_reads_the_same(harness):
+    path = harness.run("steps", ["work=2", "refuse", "leak"]).logs[0]
+    clean, expected = path.read_bytes(), report_data(harness, path)
+    assert kinds(expected["findings"]) == ["launch-refused", "leak"]
+    for saved in (
+        b"\xef\xbb\xbf" + clean.replace(b"\n", b"\r\n"),
+        b"\n" + clean.replace(b"\n", b"  \n\n"),
+        clean.replace(b'{"type":', b'{ "type": ').rstrip(),
+    ):
+        path.write_bytes(saved)
+        assert report_data(harness, path) == expected
+
+
+def test_a_damaged_end_line_is_not_taken_for_a_kill(harness):
+    path = harness.run("steps", ["work=2"]).logs[0]
+    path.write_bytes(path.read_bytes().removesuffix(b"}\n") + b",}\n")
+    text = report(harness, path).stdout
+    assert "Skipped 1 damaged line." in text and "abrupt-exit" not in text

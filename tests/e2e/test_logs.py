@@ -1,0 +1,159 @@
+"""The logs survive a kill, belong to their owner, and keep to their size limit."""
+
+import array
+import os
+import random
+import re
+import signal
+import statistics
+import time
+
+import pytest
+from evidence import kinds, monitor_of, only_warning, report, report_data, run_in_shell, state_of
+from harness import line_of, read_log, wait_until
+
+pytestmark = pytest.mark.sim_only("nothing here depends on the GPU")
+
+KILLS, AT_ONCE = 200, 10
+STEM = "logs/gpushim.$(uname -n).$$"
+
+
+def kill_at_random(harness, randomness, both):
+    """Kills a batch of runs, and gives each with the time of its death."""
+    batch = [harness.start("steps", ["tick"]) for _ in range(AT_ONCE)]
+    monitors = [monitor_of(running) for running in batch]
+    for running in batch:
+        running.wait_for_output("ticking")
+    began, deaths = time.monotonic(), []
+    moments = sorted(randomness.uniform(0, 0.5) for _ in batch)
+    for running, monitor, moment in zip(batch, monitors, moments, strict=True):
+        time.sleep(max(0, began + moment - time.monotonic()))
+        if both:
+            os.kill(monitor, signal.SIGKILL)
+        os.kill(running.pid, signal.SIGKILL)
+        deaths.append(time.monotonic())
+    # A dying process loses its /proc/PID/fd before it lets go of the log's lock.
+    wait_until(lambda: all(state_of(monitor) in "ZX" for monitor in monitors), 30, "the monitors to end")
+    return [(running.wait(), death) for running, death in zip(batch, deaths, strict=True)]
+
+
+def ticks_of(result):
+    ticks = array.array("d", (result.folder / "ticks").read_bytes())
+    return ticks[1 : 1 + int(ticks[0])]
+
+
+def test_sigkill_of_the_program_loses_nothing(harness):
+    randomness = random.Random(1)
+    for _ in range(KILLS // AT_ONCE):
+        for result, _ in kill_at_random(harness, randomness, both=False):
+            data, steps = report_data(harness, result.logs[0]), len(ticks_of(result))
+            assert (data["end"]["how"], data["damaged_lines"]) == ("abrupt", 0)
+            assert data["summary"]["counts"]["launches"] in (steps, steps + 1)
+            assert data["summary"]["memory"]["frees"] in (steps, steps + 1)
+            assert kinds(data["findings"]) in ([], ["abrupt-exit"])
+
+
+def test_sigkill_of_both_leaves_a_log_a_quarter_of_a_second_behind(harness):
+    randomness, lags, line_lags = random.Random(2), [], []
+    for _ in range(KILLS // AT_ONCE):
+        for result, death in kill_at_random(harness, randomness, both=True):
+            data, ticks = report_data(harness, result.logs[0]), ticks_of(result)
+            assert not data.get("end") and not data["running"] and not data["damaged_lines"]
+            assert [(each["kind"], each["log_cut_off"]) for each in data["findings"]] == [
+                ("abrupt-exit", True)
+            ]
+            launches = data["state"]["counts"]["launches"] if "state" in data else 0
+            assert launches <= len(ticks) + 1
+            # The age, at the kill, of the first finished step that the last state lacks.
+            lags.append(death - ticks[launches] if launches < len(ticks) else 0)
+            frees = len(result.of_type("free"))
+            line_lags.append(death - ticks[frees] if frees < len(ticks) else 0)
+    print(f"lines behind by: median {statistics.median(line_lags):.3f} s, most {max(line_lags):.3f} s")
+    assert statistics.median(line_lags) < 0.25
+    late = sum(lag > 0.25 for lag in lags)
+    print(
+        f"state behind by: median {statistics.median(lags):.3f} s, most {max(lags):.3f} s; {late} over 0.25 s"
+    )
+    # On a busy machine a monitor may wait for a CPU, which no design can help.
+    assert late <= KILLS // 4
+
+
+def test_a_log_cut_anywhere_is_read(harness, tmp_path):
+    whole = harness.run("steps", ["work=3", "refuse", "spin=400", "sync"]).logs[0].read_bytes()
+    path, randomness = tmp_path / "cut.jsonl", random.Random(3)
+    for size in randomness.sample(range(whole.index(b"\n"), len(whole) - 1), 40):
+        path.write_bytes(whole[:size])
+        done = report(harness, path)
+        assert done.returncode in (0, 1) and not done.stderr
+        assert "gpushim: abrupt-exit: the log was cut off" in done.stdout
+
+
+def test_only_the_owner_can_read_the_logs(harness):
+    result = run_in_shell(harness, "umask 0", ["work=1"])
+    assert [path.stat().st_mode & 0o7777 for path in result.log_dir.iterdir()] == [0o600, 0o600]
+
+
+@pytest.mark.parametrize("suffix", ["jsonl", "log"])
+@pytest.mark.parametrize(
+    "plant", ["ln -s ../precious", "ln -s ../absent", "ln precious", "cp precious", "mkfifo", "mkdir"]
+)
+def test_a_name_that_is_taken_is_left_alone(harness, plant, suffix):
+    result = run_in_shell(harness, f"mkdir logs; echo mine >precious; {plant} {STEM}.{suffix}", ["work=1"])
+    stem = f"gpushim.{os.uname().nodename}.{result.pid}"
+    assert (result.returncode, result.stderr) == (7, "")
+    assert {path.name for path in result.log_dir.iterdir()} == {
+        f"{stem}.{suffix}",
+        f"{stem}.2.jsonl",
+        f"{stem}.2.log",
+    }
+    assert read_log(result.log_dir / f"{stem}.2.jsonl")[-1]["type"] == "end"
+    assert (result.folder / "precious").read_text() == "mine\n" and not (result.folder / "absent").exists()
+    planted = result.log_dir / f"{stem}.{suffix}"
+    assert not planted.is_file() or planted.read_text() == "mine\n"
+
+
+def test_the_users_own_link_to_a_folder_is_followed(harness):
+    result = run_in_shell(harness, "mkdir scratch; ln -s scratch logs", ["work=1"])
+    assert not result.stderr and len(list((result.folder / "scratch").iterdir())) == 2
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can make a link that belongs to another user")
+@pytest.mark.parametrize("folder", ["logs", "logs/deeper"])
+def test_another_users_link_to_a_folder_is_not(harness, folder):
+    before = "mkdir theirs; ln -s theirs logs; chown -h 65534 logs"
+    result = run_in_shell(harness, before, ["work=1"], env={"GPUSHIM_LOG_DIR": folder})
+    assert result.returncode == 7 and not list((result.folder / "theirs").iterdir())
+    assert f"in {folder} (its path has a link that another user made)" in only_warning(result)
+
+
+def test_past_the_limit_only_findings_and_the_latest_state_are_written(harness):
+    steps = ["work=5000", *["report"] * 200, *["spin=300", "sync"] * 4, "refuse", "leak"]
+    result = harness.run("steps", steps, env={"GPUSHIM_LOG_LIMIT": "100KiB", "GPUSHIM_LOG_LEVEL": "all"})
+    assert result.returncode == 7
+    assert 100 << 10 < result.logs[0].stat().st_size < 125 << 10
+    assert len(result.text_log) < 125 << 10
+    lines = result.lines
+    (notice,) = result.of_type("warning")
+    assert re.match(r"the log has reached GPUSHIM_LOG_LIMIT \(100\.0 KiB\); from here", notice["message"])
+    after = [line.get("kind", line["type"]) for line in lines[lines.index(notice) + 1 :]]
+    assert [each for each in after if each != "state"] == ["launch-refused", "leak", "summary", "end"]
+    assert after.count("state") <= 3
+    assert result.findings()[0]["subject"]["site"]["line"] == line_of("steps.cu", "refused")
+    assert result.of_type("summary")[0]["memory"]["allocations"] == 5002
+    assert result.stderr.count("status, asked for at") == 200 and "LOG_LIMIT" not in result.stderr
+
+
+def test_past_the_limit_a_kill_still_finds_the_latest_state(harness):
+    running = harness.start("steps", ["work=500", "spin=600000", "sync"], env={"GPUSHIM_LOG_LIMIT": "8KiB"})
+    monitor = monitor_of(running)
+    wait_until(lambda: b'"name":"spin"' in running.logs[0].read_bytes(), 30, "a state with the kernel")
+    os.kill(monitor, signal.SIGKILL)
+    wait_until(lambda: state_of(monitor) in "ZX", 30, "the monitor to end")
+    running.stop()
+    last = report(harness, running.logs[0]).stdout
+    assert f"while spin was unfinished, launched at steps.cu:{line_of('steps.cu', 'long')}" in last
+
+
+def test_a_limit_of_zero_is_none(run):
+    result = run("steps", ["work=1000"], env={"GPUSHIM_LOG_LIMIT": "0"})
+    assert len(result.of_type("allocation")) == 1000 and not result.of_type("warning")
