@@ -160,7 +160,8 @@ static void make_plan(void)
     plan.keep_stderr = spawn_stderr_unchanged();
     long limit = sysconf(_SC_OPEN_MAX);
     plan.descriptor_limit = limit < 65536 ? limit : 65536;
-    plan.error = plan.done = 0;
+    plan.error = 0;
+    plan.done = 0;
 }
 
 static int run_plan(void)
