@@ -62,6 +62,11 @@ static bool log_has_findings(const char *path, uint64_t deadline)
         bool found = false, unfinished = get_flag(log, "running") && !is_alive_here(get(log, "start"));
         EACH_ITEM (finding, get(log, "findings"))
             found |= finding_is_failure(finding);
+        EACH_ITEM (warning, get(log, "warnings"))
+            if (get_flag(warning, "log_ends")) {
+                complain("%s: ends early, so the run cannot be called clean", path);
+                found = true;
+            }
         json_decref(log);
         if (found || !unfinished || clock_now() > deadline)
             return found;

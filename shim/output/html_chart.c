@@ -100,8 +100,6 @@ void html_chart(FILE *out, const json_t *log)
     print_axes(out, scale);
     json_object_foreach (kinds, kind, tally)
         print_line(out, get(log, "timeline"), kind, pen++, scale);
-    html(out,
-         "</svg></div>\n<p class=\"dim\">Sampled at most four times a second, so a line can miss a brief "
-         "peak. The table has the exact ones.</p>\n");
+    html(out, "</svg></div>\n");
     print_legend(out, kinds);
 }

@@ -60,7 +60,9 @@ def has_settled(path):
         return bool(states)
     parts = lines[0]["command"][1:]
     if parts[min(lines[0].get("rank", 0), len(parts) - 1)] == "absent":
-        return states[-1].get("last_call", {}).get("call") == "cudaDeviceSynchronize" and not states[-1]["calls"]
+        return (
+            states[-1].get("last_call", {}).get("call") == "cudaDeviceSynchronize" and not states[-1]["calls"]
+        )
     return any(line["type"] == "finding" and line["kind"] == "stuck-kernel" for line in lines)
 
 

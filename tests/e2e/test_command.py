@@ -91,7 +91,9 @@ def test_help_and_man_page_match_the_options_table(harness):
             assert not initial or re.search(rf"default:? {re.escape(initial.lower())}", entry)
     for name, text in helps.items():
         section = re.search(rf"^{name.upper()}\n(.*?)^\S", page.stdout, re.M | re.S)[1]
-        assert set(re.findall(r"^ +(--[\w-]+)", section, re.M)) == set(re.findall(r"^ +(--[\w-]+)", text, re.M))
+        assert set(re.findall(r"^ +(--[\w-]+)", section, re.M)) == set(
+            re.findall(r"^ +(--[\w-]+)", text, re.M)
+        )
 
 
 @pytest.mark.parametrize("args", [["--help"], ["run", "--help"], ["doctor"], ["report", "--html"]], ids=str)
@@ -154,7 +156,16 @@ def test_killing_the_parent_leaves_no_program_behind(harness):
 
 
 def test_error_exitcode_counts_children_and_only_this_run(harness, tmp_path):
-    shell = ["run", "--error-exitcode=9", "--log-dir", tmp_path / "shared", "sh", "-c", 'cd /; "$@"; true', "sh"]
+    shell = [
+        "run",
+        "--error-exitcode=9",
+        "--log-dir",
+        tmp_path / "shared",
+        "sh",
+        "-c",
+        'cd /; "$@"; true',
+        "sh",
+    ]
     fault = harness.find("fault")
     assert gpushim(harness, *shell, fault, script=FAULT).returncode == 9
     assert gpushim(harness, *shell, fault, "fixed").returncode == 0
@@ -172,11 +183,20 @@ def test_error_exitcode_waits_for_the_monitor_of_a_killed_child(harness):
     assert result.findings("abrupt-exit")
 
 
-def test_error_exitcode_ignores_slow_progress(harness):
-    args = ["run", "--error-exitcode=9", "--timeout=1s", harness.find("ranks"), "done"]
-    result = gpushim(harness, *args, script="kernel ncclDevKernel_AllReduce#1 jit=2500ms")
-    assert result.findings("slow-progress")
-    assert result.returncode == (9 if result.findings("stuck-call") else 0)
+@pytest.mark.parametrize(
+    "line, status",
+    [
+        ({"type": "finding", "kind": "slow-progress", "shown": True}, 0),
+        ({"type": "finding", "kind": "recovered", "shown": True}, 0),
+        ({"type": "finding", "kind": "leak", "shown": False}, 0),
+        ({"type": "finding", "kind": "stuck-call", "shown": True}, 9),
+        ({"type": "warning", "log_ends": True}, 9),
+    ],
+)
+def test_what_error_exitcode_counts(harness, line, status):
+    script = '"$0" done && for log in "$GPUSHIM_LOG_DIR"/*.jsonl; do echo "$1" >>"$log"; done'
+    args = ["run", "--error-exitcode=9", "sh", "-c", script, harness.find("ranks"), json.dumps(line)]
+    assert gpushim(harness, *args).returncode == status
 
 
 def test_error_exitcode_refuses_to_run_without_logs(harness):

@@ -47,7 +47,10 @@ def test_mpirun_names_the_absent_rank_alive_and_killed(harness):
     "env, expected",
     [
         ({"RANK": "2", "WORLD_SIZE": "8", "TORCHELASTIC_RUN_ID": "a", "SLURM_PROCID": "0"}, (2, 8, "a")),
-        ({"RANK": "1", "TORCHELASTIC_RUN_ID": "none", "MASTER_ADDR": "n1", "MASTER_PORT": "9"}, (1, None, "n1:9")),
+        (
+            {"RANK": "1", "TORCHELASTIC_RUN_ID": "none", "MASTER_ADDR": "n1", "MASTER_PORT": "9"},
+            (1, None, "n1:9"),
+        ),
         ({"SLURM_PROCID": " 5\r", "SLURM_NTASKS": "6", "SLURM_JOB_ID": "77"}, (5, 6, "77")),
         ({"RANK": "chief"}, (None, None, None)),
     ],
@@ -64,7 +67,9 @@ def test_children_get_their_own_logs_and_join_their_rank(harness):
         "subprocess.run([sys.argv[1], 'fault'], env={k: v for k, v in os.environ.items() if k != 'RANK'})"
     )
     env = {"RANK": "0", "WORLD_SIZE": "1"}
-    result = harness.run(Path(require("python3")), ["-c", script, harness.find("ranks")], script=RANKS_SCRIPT, env=env)
+    result = harness.run(
+        Path(require("python3")), ["-c", script, harness.find("ranks")], script=RANKS_SCRIPT, env=env
+    )
     [job] = report_json(harness, result.log_dir)["jobs"]
     child = result.of_type("start")[1]["pid"]
     assert job["summary"].startswith(f"process {child} (a child of rank 0) has a device fault")
@@ -77,7 +82,9 @@ def parts(build, tmp_path_factory):
     harness = Harness(build, False, tmp_path_factory.mktemp("parts"))
     names = ["done", "wait", "absent", "fault", "slow"]
     try:
-        runs = {name: harness.start("ranks", [name], script=RANKS_SCRIPT, env=SHORT_TIMEOUT) for name in names}
+        runs = {
+            name: harness.start("ranks", [name], script=RANKS_SCRIPT, env=SHORT_TIMEOUT) for name in names
+        }
         for running in runs.values():
             wait_for_ranks(running, 1)
             if not running.of_type("end"):
@@ -126,7 +133,11 @@ def odd(ranks, reason, tentative=False):
         (["done"] * 4, "ranks 0-3 exited with status 0", None),
         (["wait"] * 3, f"ranks 0-2 {WAIT}", None),
         (["fault"] * 3 + ["wait"], "ranks 0-2 have a device fault (cudaErrorIllegalAddress)", None),
-        (["wait", "absent", "wait", "wait"], f"ranks 0, 2-3 {WAIT}; rank 1 {ABSENT}", odd([1], "not-in-collective")),
+        (
+            ["wait", "absent", "wait", "wait"],
+            f"ranks 0, 2-3 {WAIT}; rank 1 {ABSENT}",
+            odd([1], "not-in-collective"),
+        ),
         (["wait", "wait", "fault"], "rank 2 has a device fault", odd([2], "first-fault")),
         (["wait", "slow", "wait"], "rank 1 has not finished spin, launched", odd([1], "not-in-collective")),
         (["wait", None, "wait"], f"ranks 0, 2 {WAIT}", odd([1], "no-log")),
@@ -156,7 +167,10 @@ def test_the_earliest_fault_comes_first(folder):
 
 @pytest.mark.parametrize(
     "change, reason",
-    [(replaced('"collective": 1204', '"collective": 1203'), "behind"), (replaced("AllReduce", "Bcast"), "differs")],
+    [
+        (replaced('"collective": 1204', '"collective": 1203'), "behind"),
+        (replaced("AllReduce", "Bcast"), "differs"),
+    ],
 )
 def test_a_rank_in_another_collective(folder, change, reason):
     folder.add_job(["wait", "wait", None])

@@ -43,7 +43,7 @@ def faulted(run):
         (b"", "is empty"),
         (b"hello\n", "is not a gpushim log"),
         (b'{"loss": 0.5}\n', "is not a gpushim log"),
-        (bytes(range(256)), "is not a gpushim log"),
+        (bytes(range(256)), "is not UTF-8 text"),
         (b'{"type":"start","format":99}\n', "has log format 99, and this gpushim reads up to 1"),
     ],
 )
@@ -81,10 +81,16 @@ def test_the_default_is_the_log_folder(harness, faulted):
 def in_browser(harness, folder, path):
     (folder / "report.html").write_text(gpushim(harness, "report", "--html", path).stdout)
     (folder / "inspector.html").write_text(INSPECTOR)
-    flags = "--headless --no-sandbox --disable-gpu --disable-background-networking --allow-file-access-from-files"
+    flags = (
+        "--headless --no-sandbox --disable-gpu --disable-background-networking --allow-file-access-from-files"
+    )
     command = [require("chromium"), *flags.split(), f"--user-data-dir={folder}/profile", "--dump-dom"]
     dom = subprocess.run(
-        [*command, (folder / "inspector.html").as_uri()], capture_output=True, text=True, timeout=120, check=True
+        [*command, (folder / "inspector.html").as_uri()],
+        capture_output=True,
+        text=True,
+        timeout=120,
+        check=True,
     ).stdout
     page = json.loads(html.unescape(re.search(r'<pre id="result">(.*?)</pre>', dom, re.S)[1]))
     assert not {"script", "img", "link", "iframe"} & set(page["tags"])
@@ -105,11 +111,16 @@ def test_the_page_in_a_browser(harness, faulted, tmp_path):
     log = write_log(tmp_path / "<img src=x>.jsonl", with_markup(faulted.lines))
     page = in_browser(harness, tmp_path, log)
     file = MARKUP.replace("/", "") + ".cu"
-    assert page["headings"][:4] == ["Findings", "Memory over time", "Top allocation sites", "Each stream's last launches"]
+    assert page["headings"][:4] == [
+        "Findings",
+        "Memory over time",
+        "Top allocation sites",
+        "Each stream's last launches",
+    ]
     assert f"{MARKUP}, launched at {file}:{line_of('ranks.cu', 'faults')} in main" in page["findings"][0]
     assert page["sites"][0][0] == f"{file}:{line_of('ranks.cu', 'weights')} in main"
     assert page["sites"][0][1].endswith(f"programs/{file}")
-    assert any(launch.startswith(f"{MARKUP}()<<<(1,1,1), (1,1,1)>>>") for launch in page["launches"])
+    assert any(launch.startswith(f"{MARKUP}<<<(1,1,1), (1,1,1)>>>") for launch in page["launches"])
     assert page["heights"]["device"] == 4 * page["heights"]["pinned"] > 0
 
 
