@@ -44,6 +44,9 @@ static void put_rank(json_t *start)
         if (!get(start, "rank"))
             continue;
         const char *job = getenv(launchers[i].jobs[0]);
+        /* The steps of one Slurm job can run side by side, each with ranks from 0. */
+        if (strcmp(launchers[i].jobs[0], "SLURM_JOB_ID") == 0)
+            put(start, "step", number_in("SLURM_STEP_ID"));
         put(start, "world_size", number_in(launchers[i].size));
         put_text(start, "job", job && strcmp(job, "none") != 0 ? job : getenv(launchers[i].jobs[1]));
     }

@@ -13,7 +13,7 @@
 
 #define PROGRESS_PERIOD (100 * MILLISECOND)
 
-enum { PROGRESS_FROM = 20, PROBLEMS_SHOWN = 10, SECTION_LIMIT = 16 };
+enum { PROGRESS_FROM = 20, PROBLEMS_SHOWN = 10, SECTION_LIMIT = 16, RUNS_IN_DETAIL = 3 };
 
 bool is_folder(const char *path)
 {
@@ -116,7 +116,7 @@ static void print_merge(const json_t *processes, json_t *unreadable, const struc
             if (json_array_size(jobs) > 1)
                 printf("%s== Run %zu of %zu%s ==\n", job_index ? "\n" : "", job_index + 1,
                        json_array_size(jobs), job_index ? "" : ", the newest");
-            merge_print_job(stdout, job, &request->style);
+            merge_print_job(stdout, job, job_index < RUNS_IN_DETAIL, &request->style);
         }
     json_decref(merge);
 }

@@ -138,12 +138,11 @@ static int die_by(int number)
     return EXIT_SIGNALLED + number;
 }
 
-static int supervise(char **command, const struct plan *plan)
+static int supervise(char **command, const struct plan *plan, const char *run)
 {
     sigset_t awaited, before, received;
-    char run[RUN_ID_SIZE];
     set_path("GPUSHIM_LOG_DIR", plan->options.log_dir);
-    if (!tally_begin(plan->options.log_dir, run))
+    if (!tally_can_count(plan->options.log_dir))
         return EXIT_OUR_FAILURE;
     sigfillset(&awaited);
     sigdelset(&awaited, SIGTSTP); /* the shell must see this process stop too */
@@ -172,7 +171,7 @@ static int supervise(char **command, const struct plan *plan)
 int command_run(int count, char **arguments)
 {
     struct plan plan = {0};
-    char library[PATH_MAX];
+    char library[PATH_MAX], run[RUN_ID_SIZE];
     options_read(&plan.options, environ, NULL, NULL);
     if (take_flags(count, arguments, &plan))
         return EXIT_USAGE;
@@ -182,5 +181,6 @@ int command_run(int count, char **arguments)
         return EXIT_OUR_FAILURE;
     }
     installation_preload(library);
-    return plan.error_exitcode ? supervise(arguments + optind, &plan) : become(arguments + optind);
+    tally_begin(run);
+    return plan.error_exitcode ? supervise(arguments + optind, &plan, run) : become(arguments + optind);
 }

@@ -19,22 +19,26 @@
 /* The id comes before the command line, so it is within this much of a log. */
 enum { HEAD_SIZE = 4096 };
 
-bool tally_begin(const char *folder, char run[RUN_ID_SIZE])
+void tally_begin(char run[RUN_ID_SIZE])
 {
-    const char *problem = log_folder_problem(folder), *outer = getenv(RUN_VARIABLE);
-    uint64_t random[2] = {clock_now(), getpid()};
-    if (problem) {
+    const char *outer = getenv(RUN_VARIABLE);
+    unsigned long long random[2];
+    if (getrandom(random, sizeof random, GRND_NONBLOCK) < 0) {
+        random[0] = clock_now();
+        random[1] = getpid();
+    }
+    snprintf(run, RUN_ID_SIZE, "%016llx%016llx", random[0], random[1]);
+    setenv(RUN_VARIABLE, outer ? words("%s %s", outer, run) : run, 1);
+}
+
+bool tally_can_count(const char *folder)
+{
+    const char *problem = log_folder_problem(folder);
+    if (problem)
         complain("--error-exitcode reads the logs, and none can be made in %s (%s); --log-dir picks another "
                  "folder",
                  folder, problem);
-        return false;
-    }
-    if (getrandom(random, sizeof random, GRND_NONBLOCK) < 0)
-        random[1] ^= (uint64_t)time(NULL) << 32;
-    snprintf(run, RUN_ID_SIZE, "%016llx%016llx", (unsigned long long)random[0],
-             (unsigned long long)random[1]);
-    setenv(RUN_VARIABLE, outer ? words("%s %s", outer, run) : run, 1);
-    return true;
+    return !problem;
 }
 
 /* A process that outlives the command may run for days, so its monitor is not waited for. */

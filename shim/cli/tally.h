@@ -7,11 +7,13 @@
  */
 #define RUN_VARIABLE "_GPUSHIM_RUN"
 
-enum { RUN_ID_SIZE = 37 };
+enum { RUN_ID_SIZE = 33 };
 
-/* Puts a new id in `run` and in the environment. Complains and returns false if no log could be written in
- * `folder`, since every run would then look clean. */
-bool tally_begin(const char *folder, char run[RUN_ID_SIZE]);
+/* Puts a new id in `run` and in the environment. */
+void tally_begin(char run[RUN_ID_SIZE]);
+
+/* Complains and returns false if no log could be written in `folder`, since every run would look clean. */
+bool tally_can_count(const char *folder);
 
 /* Waits for the monitors of processes that have ended. A log of the run that cannot be read counts too. */
 bool tally_has_findings(const char *folder, const char *run);

@@ -141,6 +141,22 @@ static bool adopt(json_t *process, const json_t *members)
     return false;
 }
 
+/* With no launcher and no `gpushim run` to go by, processes that were alive together make a run. */
+static void split_at_gaps(json_t *runs, const json_t *group)
+{
+    double alive_until = -INFINITY;
+    size_t from = 0;
+    EACH_ITEM (process, group) {
+        if (process_index && get_real(process, "time") > alive_until &&
+            !descends_from(process, json_array_get(group, from))) {
+            add_run(runs, group, from, process_index);
+            from = process_index;
+        }
+        alive_until = fmax(alive_until, get_real(process, "last_seen"));
+    }
+    add_run(runs, group, from, json_array_size(group));
+}
+
 static void place_unranked(json_t *runs, const json_t *unranked)
 {
     json_t *members = json_object(), *loose = json_object(), *group;
@@ -155,7 +171,10 @@ static void place_unranked(json_t *runs, const json_t *unranked)
         if (!adopt(process, members))
             file_under(loose, get_text(process, "run"), process);
     json_object_foreach (loose, key, group)
-        json_array_append(runs, group);
+        if (*key)
+            json_array_append(runs, group);
+        else
+            split_at_gaps(runs, group);
     json_decref(members);
     json_decref(loose);
 }
@@ -168,10 +187,10 @@ json_t *jobs_group(const json_t *processes)
     sort_array(sorted, by_start);
     EACH_ITEM (process, sorted)
         if (get(process, "rank"))
-            file_under(
-                jobs,
-                words("%lld %s", (long long)get_number(process, "world_size"), get_text(process, "job")),
-                process);
+            file_under(jobs,
+                       words("%lld %lld %s", (long long)get_number(process, "world_size"),
+                             (long long)get_number(process, "step"), get_text(process, "job")),
+                       process);
         else
             json_array_append(unranked, process);
     json_object_foreach (jobs, key, job)

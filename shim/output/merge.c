@@ -219,9 +219,9 @@ static json_t *missing_ranks(const json_t *run, int64_t world_size)
 
 static json_t *describe_job(const json_t *run)
 {
-    static const char *const shared[] = {"job", "world_size", "time"};
-    static const char *const working[] = {"job",     "world_size", "run",     "ancestors",
-                                          "command", "finding",    "troubled"};
+    static const char *const shared[] = {"job", "step", "world_size", "time"};
+    static const char *const working[] = {"job",       "step",    "world_size", "run",
+                                          "ancestors", "command", "finding",    "troubled"};
     const json_t *first = json_array_get(run, 0);
     json_t *job = json_object(), *hosts = json_object();
     bool calm = true, ranked = false, one_command = true;

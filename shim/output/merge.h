@@ -7,7 +7,7 @@
 json_t *merge_jobs(const json_t *processes);
 
 /* merge_text.c */
-void merge_print_job(FILE *out, const json_t *job, const struct text_style *style);
+void merge_print_job(FILE *out, const json_t *raw, bool with_stories, const struct text_style *style);
 
 /* Of a sorted array of numbers: "rank 3", "ranks 0-2, 5". */
 const char *ranks_text(const json_t *ranks);

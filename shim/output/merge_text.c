@@ -33,7 +33,8 @@ const char *job_title(const json_t *job)
         words("on %s, from %s", plural(get_number(job, "hosts"), "host"), date_text(get_real(job, "time")));
     if (!ranks)
         return words("%s with no rank %s", plural(others, "process"), where);
-    return words("Job %.200s: %s%s%s %s", get(job, "job") ? get_text(job, "job") : "with no id",
+    return words("Job %.200s%s: %s%s%s %s", get(job, "job") ? get_text(job, "job") : "with no id",
+                 get(job, "step") ? words(", step %lld", (long long)get_number(job, "step")) : "",
                  get(job, "missing_ranks") ? words("%s of ", count_text(ranks)) : "",
                  plural(get(job, "missing_ranks") ? get_number(job, "world_size") : ranks, "rank"),
                  others ? words(" and %s", plural(others, "child process")) : "", where);
@@ -118,7 +119,7 @@ static void print_story(FILE *out, const json_t *story, struct text_style style)
     text_finding(out, get(story, "finding"), &style);
 }
 
-void merge_print_job(FILE *out, const json_t *raw, const struct text_style *style)
+void merge_print_job(FILE *out, const json_t *raw, bool with_stories, const struct text_style *style)
 {
     json_t *job = printable(raw), *remarks = job_remarks(job), *stories = get(job, "stories");
     bool healthy = get_flag(job, "healthy");
@@ -131,8 +132,11 @@ void merge_print_job(FILE *out, const json_t *raw, const struct text_style *styl
     EACH_ITEM (line, remarks)
         fprintf(out, "  %s\n", json_string_value(line));
     if (healthy)
-        fputs("  No process has a finding that needs attention.\n", out);
-    EACH_ITEM (story, healthy && !style->full ? NULL : stories)
+        fprintf(out,
+                "  No process has a finding that needs attention. Each log has its leaks and memory use:\n   "
+                " %s\n",
+                get_text(json_array_get(get(json_array_get(stories, 0), "processes"), 0), "path"));
+    EACH_ITEM (story, style->full || (with_stories && !healthy) ? stories : NULL)
         if (style->full || story_index < STORIES_SHOWN)
             print_story(out, story, *style);
         else

@@ -112,7 +112,7 @@ static void put_position(json_t *process, const json_t *state, enum weight weigh
 json_t *story_digest(const json_t *log, double now)
 {
     static const char *const from_start[] = {"host", "pid", "ancestors",  "time", "command",
-                                             "rank", "job", "world_size", "run"};
+                                             "rank", "job", "world_size", "run",  "step"};
     const json_t *start = get(log, "start"), *state = get(log, "state"), *findings = get(log, "findings");
     json_t *process = json_pack("{sO sO sO*}", "path", get(log, "path"), "running", get(log, "running"),
                                 "end", get(log, "end"));

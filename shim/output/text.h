@@ -38,4 +38,4 @@ void text_command(FILE *out, const json_t *command);
 /* Of a log as log_read gives it: what ran and what was watched, how it ended, and all of it. */
 void text_opening(FILE *out, const json_t *log);
 void text_ending(FILE *out, const json_t *log);
-void text_log(FILE *out, const json_t *log, const struct text_style *style);
+void text_log(FILE *out, const json_t *log, const struct text_style *given);

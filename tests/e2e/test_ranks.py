@@ -217,6 +217,24 @@ def test_jobs_and_reruns_stay_apart_newest_first(folder):
     ]
 
 
+def test_slurm_steps_side_by_side_stay_apart(folder, run):
+    env = {"SLURM_PROCID": "0", "SLURM_JOB_ID": "7", "SLURM_STEP_ID": "3"}
+    assert run("ranks", ["done"], env=env).lines[0]["step"] == 3
+    folder.add_job(["wait", "wait"], step=0)
+    folder.add_job(["done", "done"], step=1)
+    assert [(job["step"], job["healthy"]) for job in folder.jobs()] == [(1, True), (0, False)]
+
+
+def test_an_old_fault_is_not_charged_to_a_later_run(folder):
+    folder.add("fault")
+    folder.add("done", time=1.7e9 + 100)
+    folder.add("done", time=1.7e9 + 200, run="a")
+    folder.add("done", time=1.7e9 + 300, run="a")
+    jobs = folder.jobs()
+    assert [job["healthy"] for job in jobs] == [True, True, False]
+    assert jobs[0]["summary"] == "2 processes exited with status 0"
+
+
 def test_a_child_that_inherits_the_rank_is_no_rerun(folder):
     folder.add_job(["wait", "wait"])
     folder.add("absent", rank=1, world_size=2, job="7", ancestors=[folder.pid], time=1.7e9 + 500)
