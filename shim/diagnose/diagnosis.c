@@ -115,6 +115,7 @@ void diagnose_event(struct diagnosis *diagnosis, const struct event *event, cons
 {
     switch (event->header.type) {
     case EVENT_WORK:
+        callbacks_settle(diagnosis, false);
         if (change->work)
             launch_check_arguments(diagnosis, change->work);
         break;
@@ -154,6 +155,7 @@ void diagnose_tick(struct diagnosis *diagnosis)
 {
     if (diagnosis->fault.open && model_running_time(diagnosis->model, diagnosis->fault.time) > NOTICE_WAIT)
         fault_report(diagnosis);
+    callbacks_settle(diagnosis, false);
     stalls_check(diagnosis);
 }
 
@@ -164,4 +166,5 @@ void diagnosis_free(struct diagnosis *diagnosis)
     suppressions_free(diagnosis->suppressions);
     json_decref(diagnosis->failure.finding);
     json_decref(diagnosis->forked);
+    json_decref(diagnosis->callback_calls);
 }

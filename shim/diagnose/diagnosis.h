@@ -47,7 +47,8 @@ struct diagnosis {
     struct stall *stalls;
     struct pending_fault fault;
     struct failure failure;
-    json_t *forked; /* how the parent initialised CUDA, until the child's call arrives */
+    json_t *forked;         /* how the parent initialised CUDA, until the child's call arrives */
+    json_t *callback_calls; /* call-in-callback findings that wait for their callback to be recorded */
     bool hang_reported;
     bool fault_dumped; /* a GPU core dump has shown a fault, perhaps one that no call returned */
 };

@@ -4,6 +4,7 @@
 #include "diagnose/arguments.h"
 #include "diagnose/families.h"
 #include "diagnose/suspects.h"
+#include "model/waits.h"
 
 enum { GROUPS_KEPT = 64 };
 
@@ -95,10 +96,12 @@ json_t *dump_finding(const struct dump *dump, const char *path, double seconds)
 struct search {
     const struct model *model;
     const struct dump_launch *wanted;
-    json_t *finding; /* NULL only to count */
+    json_t *finding;
     size_t count;
     uint64_t site;
     bool other_sites;
+    int device; /* the dump numbers its devices differently, so this is known only if all the launches agree
+                 */
 };
 
 static bool same_sides(const uint32_t sides[3], struct dump_xyz other)
@@ -120,8 +123,7 @@ static void take(struct search *search, const struct work *work, const struct wo
     bool first = !search->count++;
     search->site = first ? origin_site(&work->origin) : search->site;
     search->other_sites |= search->site != origin_site(&work->origin);
-    if (!search->finding)
-        return;
+    search->device = first || search->device == work->event.device ? work->event.device : NO_DEVICE;
     if (!first) {
         add_candidate(search->finding, search->model, work);
         return;
@@ -195,6 +197,18 @@ static void search_finished(struct search *search)
     }
 }
 
+/* `exact` is false if an earlier launch, no longer kept, could be the one. */
+static void conclude(const struct search *search, bool exact)
+{
+    bool unseen = search->model->streams.unseen || search->model->pauses;
+    if (!search->count)
+        return;
+    put(search->finding, "certain", json_boolean(search->count == 1 && exact && !unseen));
+    put(search->finding, "site_certain", json_boolean(!search->other_sites && !unseen));
+    put_flag(search->finding, "unseen_work", unseen);
+    put_device(search->finding, search->device);
+}
+
 static void join(const struct model *model, json_t *finding, const struct dump_launch *launch, bool live)
 {
     struct search search = {.model = model, .wanted = launch, .finding = finding};
@@ -205,42 +219,26 @@ static void join(const struct model *model, json_t *finding, const struct dump_l
         search_finished(&search);
     if (!live)
         search_unfinished(&search);
-    if (!search.count)
-        return;
-    bool repeated = finished && kernels_named(&model->kernels, launch->kernel)->launches > 1;
-    bool unseen = model->streams.unseen || model->pauses;
-    put(finding, "certain", json_boolean(search.count == 1 && !repeated && !unseen));
-    put(finding, "site_certain", json_boolean(!search.other_sites && !unseen));
-    put_flag(finding, "unseen_work", unseen);
+    const struct kernel_name *name = kernels_named(&model->kernels, launch->kernel);
+    conclude(&search, !finished || (name && name->launches <= 1));
 }
 
-/* The GPU may also be running kernels that are meant to run long, so the one that was reported comes first.
- */
-static const struct dump_launch *stalled_launch(const struct model *model, const struct dump *dump,
-                                                json_t *hang)
-{
-    const struct stream *stream = streams_find(&model->streams, get_number(get(hang, "subject"), "stream"));
-    if (get_flag(hang, "launch_blocking"))
-        return &dump->groups[0].launch;
-    for (const struct work *work = stream ? stream->queue : NULL; work; work = work->next) {
-        for (size_t i = 0; i < dump->group_count; i++) {
-            struct search search = {.model = model, .wanted = &dump->groups[i].launch};
-            consider(&search, work);
-            if (search.count)
-                return search.wanted;
-        }
-        if (work->event.position >= stream->pending)
-            break;
-    }
-    return NULL;
-}
-
+/* The GPU may also be running kernels that are meant to run long, so only the reported stream is searched,
+ * and only as far as it may have got. */
 static void join_stall(const struct model *model, json_t *finding, const struct dump *dump, json_t *hang)
 {
-    const struct dump_launch *launch = stalled_launch(model, dump, hang);
-    if (launch || !hang) {
-        join(model, finding, launch ? launch : &dump->groups[0].launch, true);
-    } else {
+    const struct stream *stream = streams_find(&model->streams, get_number(get(hang, "subject"), "stream"));
+    struct search search = {.model = model, .finding = finding};
+    for (size_t i = 0; stream && stream->queue && i < dump->group_count && !search.count; i++) {
+        search.wanted = &dump->groups[i].launch;
+        for (const struct work *work = stream->queue, *end = waits_last_suspect(stream)->next; work != end;
+             work = work->next)
+            consider(&search, work);
+    }
+    conclude(&search, true);
+    if (!search.count && (!hang || get_flag(hang, "launch_blocking")))
+        join(model, finding, &dump->groups[0].launch, true);
+    if (hang && !get(finding, "subject")) {
         /* What runs on the GPU is not what was reported, and is not to be blamed for it. */
         put(finding, "kind", json_incref(get(hang, "kind")));
         put(finding, "subject", json_incref(get(hang, "subject")));
@@ -263,7 +261,6 @@ bool diagnose_dump(struct diagnosis *diagnosis, const struct dump *dump, const c
     } else {
         join_stall(model, finding, dump, hang);
     }
-    put(finding, "device", json_incref(get(get(finding, "subject"), "device")));
     submit(diagnosis, finding);
     return true;
 }

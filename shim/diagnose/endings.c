@@ -64,6 +64,7 @@ bool fault_was_seen(const struct diagnosis *diagnosis)
 
 void diagnose_end(struct diagnosis *diagnosis, const struct process_end *end)
 {
+    callbacks_settle(diagnosis, true);
     fault_report(diagnosis);
     if (end->how == ENDED_BY_EXIT)
         stalls_check(diagnosis);

@@ -45,4 +45,6 @@ void managed_check_thrashing(struct diagnosis *diagnosis);
 
 /* misuse.c */
 void call_in_callback(struct diagnosis *diagnosis, const struct origin *origin, bool refused);
+/* Reports the calls that were held back, once it is known which callback made them or never will be. */
+void callbacks_settle(struct diagnosis *diagnosis, bool last_chance);
 void fork_after_init(struct diagnosis *diagnosis, const struct event *event, const struct origin *origin);

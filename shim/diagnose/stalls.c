@@ -79,6 +79,7 @@ static json_t *begin_stall(struct diagnosis *diagnosis, struct stall *stall, enu
     json_t *finding = begin_finding(diagnosis, kind, subject, true);
     put_seconds(finding, "seconds", model_running_time(diagnosis->model, stall->began));
     put_flag(finding, "lazy_loading", diagnosis->model->lazy_loading);
+    put_flag(finding, "device_dump", diagnosis->model->watching[TOPIC_DEVICE_DUMP]);
     stall->stage = kind == FINDING_slow_progress ? SLOW : STUCK;
     stall->quiet_since = diagnosis->model->now;
     return finding;

@@ -3,19 +3,34 @@
 
 #include <string.h>
 
-enum { PLACES_IN_SENTENCE = 3, GROUPS_ON_ONE_SCREEN = 6 };
+enum { PLACES_IN_SENTENCE = 3, GROUPS_ON_ONE_SCREEN = 6, NAME_COLUMN_LIMIT = 40 };
 
 static bool lacks_line(const json_t *place)
 {
     return get(place, "site") && !get(get(place, "site"), "file");
 }
 
+/* "k.cu:27", or without a line "helper+0x2e0", or "offset 0x2e0" in the kernel itself. */
+static const char *place_text(const json_t *place)
+{
+    const json_t *site = get(place, "site");
+    return lacks_line(place) && get(place, "name") && get_is(site, "function", get_text(place, "name"))
+               ? words("offset 0x%llx", (long long)get_number(site, "offset"))
+               : site_place(place);
+}
+
 static void say_device_stack(struct page *page, const json_t *place)
 {
-    size_t shown = 0;
+    size_t shown = 0, width = 1;
+    EACH_ITEM (frame, get(place, "stack")) {
+        size_t length = strlen(get_text(frame, "function"));
+        if ((page->full || get_flag(frame, "user")) && length > width && length <= NAME_COLUMN_LIMIT)
+            width = length;
+    }
     EACH_ITEM (frame, get(place, "stack"))
         if (page->full || get_flag(frame, "user"))
-            say(page, "  #%zu %s  %s", shown++, get(frame, "function") ? get_text(frame, "function") : "?",
+            say(page, "  #%zu %-*s  %s", shown++, (int)width,
+                get(frame, "function") ? get_text(frame, "function") : "?",
                 get(frame, "file") ? frame_place(frame)
                                    : words("+0x%llx", (long long)get_number(frame, "offset")));
 }
@@ -62,10 +77,10 @@ static void say_fault(struct page *page, const json_t *finding, const json_t *fa
 {
     const char *exception = get_text(fault, "exception"),
                *near = get_flag(fault, "place_exact") ? "at" : "near";
-    SET(page->headline, "the GPU's core dump shows: %s in %s%s", exception, work_name(fault),
+    SET(page->headline, "%s in %s%s, from the GPU's core dump", exception, work_name(fault),
         device_text(finding));
     SET(page->sentence, "%s in %s%s%s", exception, work_name(fault),
-        get(fault, "site") ? words(" %s %s", near, site_place(fault)) : "", launch_text(finding, ","));
+        get(fault, "site") ? words(" %s %s", near, place_text(fault)) : "", launch_text(finding, ","));
     if (!get(finding, "subject"))
         say(page, "The kernel: %s", work_title(fault));
     say(page, "In %s%s", get_number(fault, "threads") ? threads_text(fault) : "a thread that had since ended",
@@ -87,7 +102,7 @@ static const char *group_text(const json_t *group, bool with_noun)
                         : get_is(group, "activity", "loop")  ? "in the loop "
                                                              : "";
     return words("%s %s %sat %s", with_noun ? plural(count, "thread") : count_text(count), verb, where,
-                 site_place(group));
+                 place_text(group));
 }
 
 static void say_groups(struct page *page, const json_t *dump)
@@ -121,7 +136,7 @@ static void say_stall(struct page *page, const json_t *finding, const json_t *du
         snprintf(places + used, sizeof places - used, "%s%s", count ? "; " : "", group_text(group, !count));
         count++;
     }
-    SET(page->headline, "the GPU's core dump shows where its threads were%s", device_text(finding));
+    SET(page->headline, "the core dump shows where the threads were%s", device_text(finding));
     say_groups(page, dump);
     if (subject && !joined) {
         SET(page->sentence, "in %s, %s; the report was on %s%s", work_name(kernel), places,

@@ -59,6 +59,24 @@ static void say_load_remedy(struct page *page, const json_t *finding, const json
         lazy ? "set CUDA_MODULE_LOADING=EAGER, or " : "");
 }
 
+/* The launch returns at once, and it is the kernel that waits for its code (CUDA 13.0). */
+static void say_unloaded(struct page *page, const json_t *finding)
+{
+    EACH_ITEM (work, get(finding, "also_stalled")) {
+        if (!get_flag(finding, "lazy_loading") || !get(work, "history") ||
+            get_number(get(work, "history"), "finished") ||
+            get_number(work, "launch") < get_number(get(finding, "subject"), "launch"))
+            continue;
+        say(page,
+            "Hint: %s has never run before. Under lazy loading, a kernel's first launch waits for running "
+            "kernels.",
+            work_name(work));
+        SET(page->next, "if the running kernel depends on that one, set CUDA_MODULE_LOADING=EAGER, or launch "
+                        "or load each kernel once beforehand.");
+        return;
+    }
+}
+
 static void say_waiters(struct page *page, const json_t *finding)
 {
     size_t shown = 0;
@@ -124,6 +142,7 @@ static void say_stalled_work(struct page *page, const json_t *finding)
               get_number(finding, "candidate_count"));
     say_works(page, "Also unfinished on this GPU; either may only be waiting for the other to make room:",
               get(finding, "also_stalled"), 0);
+    say_unloaded(page, finding);
     if (get_flag(finding, "unseen_work"))
         say(page, "Work that was not recorded may be ahead of it.");
     say_gap(page);
@@ -150,7 +169,7 @@ static void say_action(struct page *page, const json_t *finding)
         say(page, "GPUSHIM_ON_HANG=%s: ending the program.", get_text(finding, "action"));
 }
 
-static const char *advice_for(const json_t *work)
+static const char *advice_for(const json_t *work, bool dump_follows)
 {
     if (get_is(work, "kind", "host-function"))
         return "a callback holds up its stream until it returns; look for a lock or a wait in it.";
@@ -158,6 +177,8 @@ static const char *advice_for(const json_t *work)
         return "prefetch no more than fits on the device at a time.";
     if (strstr(get_text(work, "kind"), "wait"))
         return "find what should have released this wait.";
+    if (dump_follows)
+        return "the GPU's core dump follows, and shows where its threads are.";
     if (!get(work, "name"))
         return "if it is meant to run long, raise GPUSHIM_TIMEOUT or declare it with gpushim.h.";
     return words(
@@ -175,7 +196,7 @@ void say_stuck_kernel(struct page *page, const json_t *finding)
         words(certain ? "%s" : "%s,", work_name(work)), time, device_text(work));
     SET(page->sentence, "%s%s has not finished in %s, %s at %s", certain ? "" : "probably ", work_name(work),
         time, work_verb(work), site_text(work));
-    SET(page->next, "%s", advice_for(work));
+    SET(page->next, "%s", advice_for(work, get_flag(finding, "device_dump") && get(finding, "action")));
     say_stalled_work(page, finding);
     say_action(page, finding);
 }

@@ -4,6 +4,7 @@
 
 #include <errno.h>
 
+#include "preload/device_dump.h"
 #include "preload/errors.h"
 #include "preload/families.h"
 #include "preload/lookup.h"
@@ -15,6 +16,7 @@
 
 static void init_after(struct call *call)
 {
+    device_dump_restore_environment();
     if (call->result == CUDA_SUCCESS && call->may_call_cuda)
         session_initialised();
 }

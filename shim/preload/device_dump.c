@@ -12,6 +12,7 @@
 #include "preload/thread.h"
 
 #define LINGER SECOND
+#define DUMP_WAIT (60 * SECOND)
 
 /* Never skip_abort: with it the driver swallows the fault, and the program's sync succeeds. */
 #define FLAGS                                                                                                \
@@ -22,6 +23,7 @@
 enum { FOLDER_LIMIT = 1000, VARIABLE_COUNT = 5 };
 
 static bool armed;
+static char dump_path[FOLDER_LIMIT + NAME_MAX];
 static struct {
     const char *name;
     char *before; /* NULL if it was unset */
@@ -30,7 +32,7 @@ static _Atomic size_t changed_count;
 
 static bool set(const char *name, const char *prefix, const char *rest)
 {
-    char value[FOLDER_LIMIT + sizeof FLAGS];
+    char value[sizeof dump_path + sizeof FLAGS];
     const char *old = getenv(name);
     char *before = old ? strdup(old) : NULL;
     if (old && !before)
@@ -77,8 +79,8 @@ static const char *prepare_folder(char folder[FOLDER_LIMIT])
 
 static bool set_variables(const char *folder)
 {
-    return set("CUDA_COREDUMP_FILE", folder, "/" DUMP_FILE_NAME) &&
-           set("CUDA_COREDUMP_GENERATION_FLAGS", "", FLAGS) &&
+    snprintf(dump_path, sizeof dump_path, "%s/" DUMP_FILE_NAME, folder);
+    return set("CUDA_COREDUMP_FILE", dump_path, "") && set("CUDA_COREDUMP_GENERATION_FLAGS", "", FLAGS) &&
            set("CUDA_ENABLE_COREDUMP_ON_EXCEPTION", "", "1") &&
            (session.options.on_hang == ON_HANG_REPORT ||
             (set("CUDA_COREDUMP_PIPE", folder, "/" DUMP_PIPE_NAME) &&
@@ -112,7 +114,8 @@ void device_dump_linger(struct call *call)
     /* The wait is the library's own, and must not count towards the call's timeout. */
     if (call)
         thread_publish(NULL);
-    while (clock_now() - last_work < LINGER)
+    for (uint64_t began = clock_now(); clock_now() - last_work < LINGER ||
+                                       (access(dump_path, F_OK) == 0 && clock_now() - began < DUMP_WAIT);)
         thread_nap(LINGER / 10);
     if (call)
         call->open.began = call->began = self.began = clock_now();

@@ -6,7 +6,7 @@
 /* Before the first real cuInit. */
 void device_dump_arm(void);
 
-/* After it, and in a forked child: puts the environment back, so that no child inherits the dump's place. */
+/* After it: puts the environment back, so that no child inherits the dump's place. */
 void device_dump_restore_environment(void);
 
 /* Before a context ends or the program exits: gives the driver time to dump a fault that no call has

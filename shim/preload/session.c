@@ -118,7 +118,6 @@ static void enter_child(void)
     queue_abandon();
     thread_forked();
     stacks_forked();
-    device_dump_restore_environment();
     session.state = session.initialised ? SESSION_FORKED : SESSION_OVER;
 }
 
@@ -192,7 +191,6 @@ void session_initialised(void)
 {
     if (atomic_exchange(&session.initialised, true))
         return;
-    device_dump_restore_environment();
     devices_describe();
     if (session.state != SESSION_WATCHING)
         return;

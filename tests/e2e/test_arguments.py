@@ -66,7 +66,8 @@ def test_a_freed_pointer_is_reported_once_though_nothing_faults(run, cupti):
     assert (result.returncode, len(result.findings("stale-argument"))) == (0, 1)
     assert f"Argument 1 points 8 bytes into {FREED}" in result.stderr
     assert result.stderr.splitlines()[-1] == (
-        f"gpushim: stale-argument: argument 1 of ignore points to freed memory, launched at {place('stale')} in main"
+        f"gpushim: stale-argument: argument 1 of ignore points to freed memory, "
+        f"launched at {place('stale')} in main"
     )
 
 

@@ -125,7 +125,7 @@ def test_a_fault_inside_a_graph(fault):
 
 @pytest.mark.parametrize("args", [["last"], [], ["graph"]], ids=["last", "followed", "graph"])
 def test_a_fault_that_no_call_returned(run, make_dump, on_gpu, args):
-    script = "kernel brief fault=700; set dump_delay=200ms dump_hides_fault=1"
+    script = "kernel brief fault=700; set dump_delay=200ms dump_hides_fault=1 dump_time=1200ms"
     result = run("guilty", ["brief", *args], script=script, env=ON | make_dump("brief", "exited", "brief"))
     assert result.returncode == -signal.SIGABRT
     assert on_gpu or result.stdout == "done\n"
@@ -157,18 +157,30 @@ def test_a_slow_dump_is_not_taken_for_a_stall(fault):
     assert place("device: store") in last_line(result)
 
 
-@pytest.mark.parametrize("args", [[], ["graph"]], ids=["plain", "graph"])
-def test_a_stall_groups_the_threads_by_line(run, barrier_dump, args):
-    result = run("guilty", ["barrier", *args], script=STALL, env=ON_HANG | barrier_dump)
+@pytest.mark.parametrize("args", [[], ["graph"], ["beside"]], ids=["plain", "graph", "beside"])
+def test_a_stall_groups_the_threads_by_line(run, barrier_dump, tmp_path, args):
+    (tmp_path / "long").write_text(
+        "stuck-kernel:spin\nstuck-call:cuInit\nstuck-call:cuDevicePrimaryCtxRetain\n"
+    )
+    env = ON_HANG | barrier_dump | {"GPUSHIM_SUPPRESSIONS": tmp_path / "long"}
+    result = run("guilty", ["barrier", *args], script=STALL, env=env)
     host, device = result.findings()
     assert (host["kind"], host["action"], "dump" in host) == ("stuck-kernel", "kill", False)
-    assert [group["threads"] for group in device["dump"]["groups"]] == [192, 64]
+    assert [each["threads"] for each in device["dump"]["groups"] if each["name"] == "exchange"] == [192, 64]
+    assert "GPUSHIM_DEVICE_DUMP=on" not in result.stderr
     assert last_line(result) == (
         f"gpushim: stuck-kernel: in exchange, 192 threads wait at the barrier at {place('device: barrier')}; "
         f"64 are in the loop at {place('device: loop')}; launched at {place('barrier')} in launch"
     )
     assert result.returncode == -signal.SIGABRT
     assert result.of_type("end")[0]["how"] == "on-hang"
+
+
+@pytest.mark.gpu_only("the simulator has no dump of an idle GPU")
+def test_a_stall_with_no_thread_on_the_gpu(run):
+    result = run("waits", ["slow-callback", 5], env=ON_HANG)
+    assert result.returncode < 0 and [finding["kind"] for finding in result.findings()] == ["stuck-kernel"]
+    assert "the dump shows no fault, and no thread running on the GPU" in result.stderr
 
 
 @pytest.mark.sim_only("a GPU runs what it was given")
@@ -210,7 +222,7 @@ def test_runs_that_share_a_log_folder_keep_their_own_dumps(fault, tmp_path):
 @pytest.mark.sim_only("the test programs have -lineinfo")
 def test_without_lineinfo_it_gives_the_offset_and_the_flag(fault, make_dump):
     result = fault("illegal", env=make_dump("brief", "illegal", None, cubin="guilty_bare"))
-    assert re.search(r"illegal address in brief at brief\+0x[0-9a-f]+$", last_line(result))
+    assert re.search(r"illegal address in brief at offset 0x[0-9a-f]+$", last_line(result))
     assert "Next: build with nvcc -lineinfo" in result.stderr
 
 

@@ -19,9 +19,15 @@ __global__ void widen(int *, char *bytes)
     *(int *)bytes = 1;
 }
 
-__global__ void ignore(int, int *) {}
-__global__ void ignore_view(View) {}
-__global__ void ignore_number(size_t) {}
+__global__ void ignore(int, int *)
+{
+}
+__global__ void ignore_view(View)
+{
+}
+__global__ void ignore_number(size_t)
+{
+}
 __global__ void hold(nanoseconds duration, int *)
 {
     for (nanoseconds deadline = device_clock() + duration; device_clock() < deadline;)
@@ -48,13 +54,14 @@ static void replay(const char *how)
     cudaGraph_t graph;
     cudaGraphExec_t executable;
     size_t nodes;
+    nanoseconds duration = !strcmp(how, "graph-stall") && !fixed ? 1500 * MILLISECOND : 0;
     CHECK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal)); // captured
     increment<<<1, 32, 0, stream>>>(kept);                              // first node
     if (!strcmp(how, "graph-fault"))
         fault(nullptr);
     else
-        hold<<<1, 1, 0, stream>>>(!strcmp(how, "graph-stall") && !fixed ? 1500 * MILLISECOND : 0, kept); // held
-    ignore<<<1, 1, 0, stream>>>(0, doomed); // last node
+        hold<<<1, 1, 0, stream>>>(duration, kept); // held
+    ignore<<<1, 1, 0, stream>>>(0, doomed);        // last node
     CHECK(cudaStreamEndCapture(stream, &graph));
     CHECK(cudaGraphGetNodes(graph, nullptr, &nodes));
     printf("%zu nodes\n", nodes);

@@ -61,7 +61,8 @@ static void load_ptx(int lines)
 __attribute__((noinline)) static void await_flag(volatile int *flag)
 {
     auto deadline = std::chrono::steady_clock::now() + std::chrono::nanoseconds(patience);
-    while (!*flag && std::chrono::steady_clock::now() < deadline) {} // host loop
+    while (!*flag && std::chrono::steady_clock::now() < deadline) // host loop
+        continue;
 }
 
 __attribute__((noinline)) static void doze()
@@ -79,6 +80,19 @@ static void host_spin()
     spin<<<1, 1>>>(patience); // never ends
     await_flag(&flag);        // awaits
     sleeper.join();
+}
+
+// A thread is in state D for as long as its child of vfork runs.
+static void uninterruptible()
+{
+    spin<<<1, 1>>>(patience);
+    std::thread([] {
+        if (vfork() == 0) {
+            close(STDERR_FILENO);
+            doze();
+            _exit(0);
+        }
+    }).join();
 }
 
 static void slow_callback(void *)
@@ -149,6 +163,8 @@ int main(int argc, char **argv)
         load_ptx(name == "ptx" && !fixed ? atoi(call) : 1);
     if (name == "host-spin")
         host_spin();
+    if (name == "uninterruptible")
+        uninterruptible();
     if (name == "slow-callback")
         CHECK(cudaLaunchHostFunc(create_stream(), slow_callback, nullptr)); // slow callback
     if (name == "callback")

@@ -74,8 +74,11 @@ static cudaError_t bind_device(int device)
     static _Atomic(CUcontext) primaries[MAX_DEVICES];
     unsigned flags;
     int active;
+    CUcontext context;
+    // In a forked child the real cudaSetDevice fails in a call that gpushim hooks.
+    TRY(CU(cuCtxGetCurrent, &context));
     TRY(CU(cuDevicePrimaryCtxGetState, device, &flags, &active));
-    CUcontext context = primaries[device];
+    context = primaries[device];
     if (!active || !context) {
         TRY(CU(cuDevicePrimaryCtxRetain, &context, device));
         primaries[device] = context;
