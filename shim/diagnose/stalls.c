@@ -195,12 +195,7 @@ static bool put_other_stalls(struct diagnosis *diagnosis, json_t *finding, const
 static void report_stream(struct diagnosis *diagnosis, struct stall *stall, const struct stream *stream)
 {
     const struct model *model = diagnosis->model;
-    const struct work *last = waits_last_suspect(stream), *subject = stream->queue;
-    /* Among several, a kernel that has never finished is the likeliest. */
-    for (const struct work *work = last; work != stream->queue; work = work->prev)
-        if (work->kernel && !work->kernel->name->finished &&
-            !(stream->queue->kernel && !stream->queue->kernel->name->finished))
-            subject = work;
+    const struct work *last = waits_last_suspect(stream), *subject = likeliest_to_stall(stream);
     bool slow = pages_are_moving(diagnosis), hidden = stream_may_hide_work(model, stream);
     json_t *finding = begin_stall(diagnosis, stall, slow ? FINDING_slow_progress : FINDING_stuck_kernel,
                                   describe_work(model, subject, FULL));
@@ -236,7 +231,7 @@ static void check_streams(struct diagnosis *diagnosis)
             longest = stream;
     }
     /* Only a poll made after the time was up shows that the work did not finish in it. */
-    if (!longest || model->now - model->polled > 100 * MILLISECOND)
+    if (!longest || model->now > model->polled + 100 * MILLISECOND)
         return;
     struct stall *stall = find_stall(diagnosis, key_of(longest));
     if (is_excused(diagnosis, longest))

@@ -118,3 +118,48 @@ def test_report_tells_the_same_story_later(harness, run):
     assert report in text
     document = json.loads(subprocess.check_output([harness.gpushim, "report", "--json", result.logs[0]]))
     assert only(result, "device-fault") in document["findings"]
+
+
+@pytest.mark.gpu_only("the simulator lacks these calls")
+def test_arrays_and_green_contexts(run, cupti):
+    result = run("rare_calls", env={"GPUSHIM_LOG_LEVEL": "all"})
+    assert_silent(result)
+    arrays = [line["size"] for line in result.of_type("allocation") if line["memory"] == "array"]
+    assert arrays == [64 * 8 * 4, 512 * 4, (512 + 64) * 4]
+    work = [(line["kind"], line["size"]) for line in result.of_type("work")]
+    assert work == [("memset", 3200), ("copy", 2048), ("copy", 2048), ("memset", 777)]
+    assert result.of_type("summary")[0]["memory"]["unfreed_blocks"] == 0
+    assert not result.findings()
+
+
+@pytest.mark.sim_only("it makes the calls block")
+@pytest.mark.parametrize(
+    ("driver_call", "call"),
+    [
+        ("cuInit", "cudaMalloc"),
+        ("cuDevicePrimaryCtxRetain", "cudaMalloc"),
+        ("cuLibraryLoadData", "cudaLaunchKernel"),
+        ("cuMemcpyHtoD", "cudaMemcpy"),
+        ("cuStreamSynchronize", "cudaStreamSynchronize"),
+        ("cuEventSynchronize", "cudaEventSynchronize"),
+        ("cuCtxSynchronize", "cudaDeviceSynchronize"),
+        ("cuGraphLaunch", "cudaGraphLaunch"),
+    ],
+)
+def test_blocking_calls_are_under_the_watchdog(start, program, driver_call, call):
+    env = {"GPUSHIM_TIMEOUT": "300ms", "GPUSHIM_CUPTI": "off"}
+    running = start(program, script=f"call {driver_call} block=forever", env=env)
+    subject = running.wait_for_finding("stuck-call")["subject"]
+    assert (subject["call"], subject["driver_call"], place(subject)[0]) == (
+        call,
+        driver_call,
+        "every_call.cu",
+    )
+
+
+@pytest.mark.sim_only("it makes the call block")
+def test_cupti_watches_a_call_that_has_no_hook(start):
+    running = start(
+        "every_call", script="call cuMemPoolCreate block=forever", env={"GPUSHIM_TIMEOUT": "300ms"}
+    )
+    assert running.wait_for_finding("stuck-call")["subject"]["call"] == "cudaMemPoolCreate"

@@ -83,6 +83,39 @@ def test_only_the_root_of_an_event_wait_is_blamed(run, cupti):
     assert shown(result) == ["stuck-kernel", "recovered"]
 
 
+@pytest.mark.parametrize("spacing", [1, 32])
+@pytest.mark.parametrize("case", ["default", "value"])
+def test_other_waits_are_followed_to_the_root(run, case, spacing):
+    result = run("ordering", [case], env=SOON | {"GPUSHIM_MARK_EVERY": spacing})
+    finding = only(result, "stuck-kernel")
+    assert place(finding["subject"]) == at("ordering.cu", f"{case}: guilty")
+    assert [place(call) for call in finding["waiting_calls"]] == [at("ordering.cu", f"{case}: waits")]
+    assert finding["certain"] or spacing > 1
+    assert shown(result) == ["stuck-kernel", "recovered"]
+
+
+def test_sparse_marks_add_no_ordering(run):
+    result = run("ordering", ["late_mark"], env={"GPUSHIM_MARK_EVERY": "32"})
+    assert_silent(result)
+    assert result.stdout == "overlapped\n"
+
+
+def test_the_end_of_a_very_deep_queue(run):
+    result = run("ordering", ["deep", 2.5], env={"GPUSHIM_TIMEOUT": "1.5s"})
+    assert place(only(result, "stuck-kernel")["subject"]) == at("ordering.cu", "deep: guilty")
+    assert shown(result) == ["stuck-kernel", "recovered"]
+
+
+@pytest.mark.sim_only("it makes the driver hold its lock")
+def test_a_silent_poller_blames_no_kernel(run):
+    script = "kernel spin take=300ms; call cuStreamSynchronize block=2500ms lock"
+    result = run("ordering", ["value"], script=script, env={"GPUSHIM_TIMEOUT": "1.2s"})
+    finding = only(result, "stuck-call")
+    assert place(finding["subject"]) == at("ordering.cu", "value: waits")
+    assert "Progress is unknown" in result.stderr
+    assert not result.findings("stuck-kernel")
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL], ids=["ctrl-c", "kill-9"])
 def test_giving_up_before_the_timeout(start, cupti, number):
     running = start("barrier_hang", [4])
