@@ -9,8 +9,8 @@
 #include "diagnose/dumps.h"
 #include "output/words.h"
 
-/* The whole dump of a fully occupied H100 takes 7.5 s. */
-#define PATIENCE (15 * SECOND)
+/* The driver spends about 7 s on a fully occupied H200, and makes the file only at the end of that. */
+#define PATIENCE_PER_DEVICE (15 * SECOND)
 
 enum { PATH_SIZE = PATH_MAX + NAME_MAX };
 
@@ -59,6 +59,14 @@ void device_dump_trigger(struct device_dump *dump, struct log *log, json_t *hang
         close(fd);
 }
 
+static uint64_t patience(const struct model *model)
+{
+    uint64_t used = 0;
+    EACH (stream, model->streams.by_id)
+        used |= 1ULL << (unsigned)stream->device % DEVICE_LIMIT;
+    return PATIENCE_PER_DEVICE * (used ? __builtin_popcountll(used) : 1);
+}
+
 bool device_dump_under_way(struct device_dump *dump, const struct model *model)
 {
     char path[PATH_SIZE];
@@ -68,7 +76,7 @@ bool device_dump_under_way(struct device_dump *dump, const struct model *model)
         dump->size = file.st_size;
         dump->active_at = model->now;
     }
-    return dump->active_at && model_running_time(model, dump->active_at) < PATIENCE;
+    return dump->active_at && model_running_time(model, dump->active_at) < patience(model);
 }
 
 static void read_and_report(const struct device_dump *dump, struct log *log, struct diagnosis *diagnosis)

@@ -49,7 +49,8 @@ static bool waits_to_load(const json_t *call)
 
 static void say_load_remedy(struct page *page, const json_t *finding, const json_t *call)
 {
-    bool lazy = get_flag(finding, "lazy_loading");
+    /* A module that the program loads itself waits under eager loading too (CUDA 13.0). */
+    bool lazy = get_flag(finding, "lazy_loading") && !strstr(get_text(call, "call"), "Load");
     say(page, "%s, and that can wait for running kernels%s.",
         get_flag(call, "first_launch") ? "A kernel's first launch loads its code"
                                        : "That call loads device code",

@@ -6,6 +6,7 @@ import pytest
 from harness import line_of
 
 QUICK = {"GPUSHIM_TIMEOUT": "400ms"}
+ALIKE = pytest.mark.sim_only("on a GPU, the neighbouring cases cover it")
 LAZY = QUICK | {"CUDA_MODULE_LOADING": "LAZY"}
 
 
@@ -55,7 +56,8 @@ def test_a_module_load_behind_a_running_kernel(run):
     result = run("waits", ["module-load"], script="call cuModuleLoadData wait", env=LAZY)
     assert result.findings("stuck-kernel")[0]["subject"]["site"]["line"] == line("before the load")
     assert f"in cuModuleLoadData, called at {place('module load')}" in result.stderr
-    assert "That call loads device code, and that can wait for running kernels" in result.stderr
+    assert "That call loads device code, and that can wait for running kernels." in result.stderr
+    assert "EAGER" not in result.stderr
     assert "launch or load each kernel once beforehand" in result.stderr
 
 
@@ -72,7 +74,9 @@ def test_the_host_spins_outside_cuda(run):
     assert "It has finished 3 times before, in about" in result.stderr
 
 
-@pytest.mark.parametrize(("action", "number"), [("kill", signal.SIGKILL), ("abort", signal.SIGABRT)])
+@pytest.mark.parametrize(
+    ("action", "number"), [("kill", signal.SIGKILL), pytest.param("abort", signal.SIGABRT, marks=ALIKE)]
+)
 def test_stacks_are_added_when_the_program_is_about_to_be_ended(run, action, number):
     result = run("waits", ["host-spin", 5], env=QUICK | {"GPUSHIM_ON_HANG": action})
     [finding] = result.findings()
@@ -104,7 +108,14 @@ def test_a_callback_that_blocks_its_stream(run):
     assert f"in cudaDeviceSynchronize, called at {place('synchronised')}" in result.stderr
 
 
-@pytest.mark.parametrize("call", ["cudaMalloc", "cudaFree", "cudaStreamQuery", "cudaLaunchKernel"])
+@pytest.mark.parametrize(
+    "call",
+    [
+        "cudaMalloc",
+        "cudaLaunchKernel",
+        *(pytest.param(call, marks=ALIKE) for call in ("cudaFree", "cudaStreamQuery")),
+    ],
+)
 def test_a_call_in_a_callback(run, cupti, call):
     result = run("waits", ["callback", call])
     assert (result.stdout, shown(result)) == ("callback: 800\ndone\n", ["call-in-callback"])
@@ -120,8 +131,8 @@ def test_a_call_in_a_callback(run, cupti, call):
     [
         ("fork", "cudaMalloc"),
         ("fork", "cudaSetDevice"),
-        ("fork", "cudaDeviceSynchronize"),
-        ("fork", "cudaLaunchKernel"),
+        pytest.param("fork", "cudaDeviceSynchronize", marks=ALIKE),
+        pytest.param("fork", "cudaLaunchKernel", marks=ALIKE),
         ("fork-early", "cudaMalloc"),
     ],
 )
