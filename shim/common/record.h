@@ -14,6 +14,7 @@
 
 #define MILLISECOND 1000000ULL
 #define SECOND 1000000000ULL
+#define POLL_PERIOD (MILLISECOND / 2)
 #define RECORD_MAGIC 0x316d696873757067ULL
 
 /* The monitor's descriptors. The library holds a flock on the record for as long as its mapping lives, which

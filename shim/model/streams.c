@@ -1,6 +1,8 @@
 /* Queues work in stream order, and retires it as marks and syncs show it to have finished. */
 #include "model/streams.h"
 
+#include "common/record.h"
+
 enum { RECENT_LIMIT = 3, QUEUE_LIMIT = 1 << 16, ENDED_LIMIT = 8 };
 
 struct recorded_event {
@@ -88,19 +90,23 @@ uint64_t stream_since(const struct stream *stream)
     return stream->queue && stream->queue->origin.time > since ? stream->queue->origin.time : since;
 }
 
-/* Work that finishes between two polls shares the time between them. */
+/* The frontier was still running at the poll before. What finished since then shares the time between the
+ * two. */
 static void advance(struct stream *stream, uint64_t finished, uint64_t time)
 {
     if (finished <= stream->finished)
         return;
-    uint64_t since = stream_since(stream),
-             share = time > since ? (time - since) / (finished - stream->finished) : 0;
+    uint64_t since = stream_since(stream), elapsed = time > since ? time - since : 0;
+    uint64_t alone =
+        stream->pending == stream->finished + 1 && elapsed > POLL_PERIOD ? elapsed - POLL_PERIOD : 0;
+    uint64_t share = (elapsed - alone) / (finished - stream->finished);
     while (stream->queue && stream->queue->event.position <= finished) {
         struct work *work = pop(stream);
         if (work->kernel) {
             work->kernel->name->finished++;
-            work->kernel->name->running_time += share;
+            work->kernel->name->running_time += alone + share;
         }
+        alone = 0;
         retire(stream, work);
     }
     stream->finished = finished;

@@ -7,7 +7,6 @@
 #include "preload/streams.h"
 #include "preload/thread.h"
 
-#define PERIOD (MILLISECOND / 2)
 /* With several streams moving no launch can be named for certain, and this still falls within the 1.9 ms for
  * which queries outlast a fault. */
 #define CROWDED_PERIOD (5 * MILLISECOND / 4)
@@ -156,7 +155,7 @@ static void *poll_marks(void *unused)
         for (int idle = 0; idle < IDLE_ROUNDS && !stopped;) {
             size_t moving = 0;
             idle = poll_round(&good_poll, &moving) ? 0 : idle + 1;
-            thread_nap(moving < CROWD ? PERIOD : CROWDED_PERIOD);
+            thread_nap(moving < CROWD ? POLL_PERIOD : CROWDED_PERIOD);
         }
     } while (!stopped && doze());
     return unused;
@@ -193,7 +192,7 @@ void poller_park(const struct context *ending)
     }
     round_given_up = true;
     while (ending && querying == ending)
-        thread_nap(PERIOD);
+        thread_nap(POLL_PERIOD);
 }
 
 void poller_resume(void)
@@ -207,8 +206,8 @@ void poller_stop(void)
     if (self.inside || self.in_driver_call) {
         parked++;
         round_given_up = true;
-        for (uint64_t waited = 0; querying && waited < QUERY_WAIT; waited += PERIOD)
-            thread_nap(PERIOD);
+        for (uint64_t waited = 0; querying && waited < QUERY_WAIT; waited += POLL_PERIOD)
+            thread_nap(POLL_PERIOD);
     } else {
         poller_park(NULL);
     }
@@ -230,5 +229,5 @@ void poller_await_round(void)
 {
     uint64_t goal = rounds + 2, began = clock_now();
     while (poller_active() && rounds < goal && clock_now() - began < ROUND_WAIT)
-        thread_nap(PERIOD / 2);
+        thread_nap(POLL_PERIOD / 2);
 }

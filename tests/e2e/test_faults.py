@@ -2,9 +2,11 @@
 
 import pytest
 from checks import assert_silent, at, only, place, shown, summary_line
-from harness import line_of
+from harness import demo_scripts, line_of
 
-FAULT = "kernel increment take=5us; kernel scatter take=5us fault=700"
+# A busy machine can keep the poller off the CPU for the simulator's usual 3 ms. bench/blame.py measures that.
+GRACE = "set fault_grace=25ms"
+FAULT = f"kernel increment take=5us; kernel scatter take=5us fault=700; {GRACE}"
 
 
 def suspects(finding):
@@ -27,7 +29,7 @@ def assert_blames(finding, name, where):
 )
 def test_fault_noticed_launches_later(run, cupti, demo, kernel, error):
     source = f"{demo}.cu"
-    result = run(demo)
+    result = run(demo, script=f"{demo_scripts()[demo]}; {GRACE}")
     finding = only(result, "device-fault")
     assert_blames(finding, kernel, at(source, "guilty"))
     assert finding["error"]["name"] == error
