@@ -80,6 +80,36 @@ void process_watch(struct process *process, pid_t pid, int folder, int record_fd
         pthread_detach(thread);
 }
 
+static bool read_thread(const struct process *process, long thread, struct status *status)
+{
+    char path[64], text[1024];
+    snprintf(path, sizeof path, "task/%ld/stat", thread);
+    return read_small_file(process->folder, path, text, sizeof text) > 0 && parse_status(text, status);
+}
+
+static DIR *open_tasks(const struct process *process)
+{
+    int fd = openat(process->folder, "task", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    return fd < 0 ? NULL : fdopendir(fd);
+}
+
+static enum liveness liveness_of(char state)
+{
+    return state == 'T' || state == 't' ? PROCESS_STOPPED : PROCESS_RUNNING;
+}
+
+/* The process's own state is its main thread's, which stays a zombie however the others are stopped. */
+static enum liveness liveness_without_main_thread(const struct process *process)
+{
+    struct status status = {.state = 'Z'};
+    DIR *tasks = open_tasks(process);
+    for (const struct dirent *entry; tasks && status.state == 'Z' && (entry = readdir(tasks));)
+        read_thread(process, strtol(entry->d_name, NULL, 10), &status);
+    if (tasks)
+        closedir(tasks);
+    return liveness_of(status.state);
+}
+
 /* The lock alone is not enough: under PID 1 or a subreaper the go-between keeps the mapping alive, and so
  * does a killed thread that is stuck in the driver. A main thread that has exited alone has code 0 and leaves
  * others. */
@@ -91,23 +121,19 @@ enum liveness process_check(struct process *process, struct process_end *end)
     if (!read_status(process, &status))
         return PROCESS_ENDED;
     int code = (int)status.fields[EXIT_CODE];
+    if (code >= SIGSTOP && code <= SIGTTOU) /* while it is stopped, the field holds the signal that did it */
+        code = 0;
     if (status.fields[FLAGS] & FLAG_EXITING || status.state == 'Z' || status.state == 'X') {
         end->signal = WIFSIGNALED(code) ? WTERMSIG(code) : 0;
-        return unmapped || code || status.fields[THREAD_COUNT] <= 1 ? PROCESS_ENDED : PROCESS_RUNNING;
+        return unmapped || code || status.fields[THREAD_COUNT] <= 1 ? PROCESS_ENDED
+                                                                    : liveness_without_main_thread(process);
     }
     if (unmapped || (status.fields[STACK_START] && process->stack_start &&
                      status.fields[STACK_START] != process->stack_start)) {
         end->how = ENDED_BY_EXEC;
         return PROCESS_ENDED;
     }
-    return status.state == 'T' || status.state == 't' ? PROCESS_STOPPED : PROCESS_RUNNING;
-}
-
-static bool read_thread(const struct process *process, long thread, struct status *status)
-{
-    char path[64], text[1024];
-    snprintf(path, sizeof path, "task/%ld/stat", thread);
-    return read_small_file(process->folder, path, text, sizeof text) > 0 && parse_status(text, status);
+    return liveness_of(status.state);
 }
 
 struct sample {
@@ -119,8 +145,7 @@ struct sample {
 static size_t first_samples(const struct process *process, struct sample *samples)
 {
     size_t count = 0;
-    int fd = openat(process->folder, "task", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    DIR *tasks = fd < 0 ? NULL : fdopendir(fd);
+    DIR *tasks = open_tasks(process);
     for (const struct dirent *entry; tasks && count < THREAD_LIMIT && (entry = readdir(tasks));) {
         struct status status;
         long thread = strtol(entry->d_name, NULL, 10);

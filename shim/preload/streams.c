@@ -62,7 +62,8 @@ static struct stream *unused_entry(void)
     memset(stream, 0, offsetof(struct stream, marks));
     pthread_mutex_init(&stream->mark_lock, NULL);
     stream->next = all_streams;
-    return all_streams = stream;
+    all_streams = stream;
+    return stream;
 }
 
 /* Does nothing if the entry has meanwhile gone to another stream. */

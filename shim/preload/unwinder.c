@@ -1,4 +1,4 @@
-/* Loads libunwind privately, and keeps it from the two things that could harm the program. */
+/* Loads libunwind privately, and keeps it from the things that could harm the program. */
 #include "preload/unwinder.h"
 
 #define UNW_LOCAL_ONLY
@@ -48,8 +48,24 @@ access_word(unw_addr_space_t space, unw_word_t address, unw_word_t *value, int w
     return 0;
 }
 
+/* Slower, but it keeps no state. Its first run loads libgcc, which must not be left to a later CUDA call. */
+static bool use_glibc(void)
+{
+    void *libc = dlopen("libc.so.6", RTLD_LAZY | RTLD_NOLOAD), *address;
+    trace_function *backtrace = libc ? lookup_quietly(libc, "backtrace") : NULL;
+    bool works = backtrace && backtrace(&address, 1);
+    if (works)
+        trace = backtrace;
+    dlerror();
+    return works;
+}
+
 bool unwinder_load(const char **problem)
 {
+    /* libunwind takes a lock so late in a thread's exit that ThreadSanitizer has forgotten it, and crashes.
+     */
+    if (lookup_quietly(RTLD_DEFAULT, "__tsan_init") && use_glibc())
+        return true;
     char path[PATH_MAX];
     spawn_path_beside(path, sizeof path, "gpushim/libunwind.so.8");
     /* In the global scope its _Unwind_* functions would take over the program's exceptions. */
@@ -75,13 +91,8 @@ int unwinder_run(void **addresses, int limit)
     return run ? run(addresses, limit) : 0;
 }
 
-/* Nothing clears unw_backtrace's cache, which would misread new code at the old addresses. glibc's backtrace
- * keeps none. Its first run loads libgcc, which must not be left to the middle of a CUDA call. */
+/* Nothing clears unw_backtrace's cache, which would misread new code at the old addresses. */
 void unwinder_code_unloaded(void)
 {
-    void *libc = dlopen("libc.so.6", RTLD_LAZY | RTLD_NOLOAD), *address;
-    trace_function *uncached = libc ? lookup_quietly(libc, "backtrace") : NULL;
-    if (uncached && uncached(&address, 1))
-        trace = uncached;
-    dlerror();
+    use_glibc();
 }

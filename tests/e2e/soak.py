@@ -47,7 +47,7 @@ def growth_kib(samples):
 
 def assert_exact(result):
     """The monitor's tally is the program's own, and its only finding is the blocks left to their contexts."""
-    assert (result.returncode, result.stderr) == (0, "")
+    assert (result.returncode, result.stderr) == (0, ""), result
     tally = json.loads(result.stdout)
     (summary,) = result.of_type("summary")
     counts, memory = summary["counts"], summary["memory"]

@@ -39,6 +39,11 @@ def test_hang(run12):
 
 def test_refused_launches(run12, cupti):
     result = run12("refused_launch")
+    if cupti == "off":
+        # This runtime refuses them itself, and makes no driver call that the hooks could see.
+        assert_silent(result)
+        assert result.of_type("summary")[0]["counts"]["launches"] == 0
+        return
     subjects = [finding["subject"] for finding in result.findings("launch-refused")]
     expected = [at("refused_launch.cu", "guilty: grid"), at("refused_launch.cu", "guilty: block")]
     assert [place(subject) for subject in subjects] == expected, result

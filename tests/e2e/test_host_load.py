@@ -42,7 +42,9 @@ def test_a_million_operations_from_64_threads(start, sanitized):
         assert program < 4 * GROWTH_LIMIT_KIB and monitor < GROWTH_LIMIT_KIB, samples
 
 
-@pytest.mark.parametrize("mark_every", [1, 3])
+@pytest.mark.parametrize(
+    "mark_every", [1, pytest.param(3, marks=pytest.mark.sim_only("it is slow on a GPU"))]
+)
 def test_every_operation_is_logged(run, cupti, on_gpu, mark_every):
     load = [16, 9000, 16] if on_gpu else [THREADS, 30_000, OWN_CONTEXT_EVERY]
     env = {"GPUSHIM_LOG_LEVEL": "all", "GPUSHIM_MARK_EVERY": mark_every}
@@ -78,6 +80,7 @@ def test_a_reset_never_overlaps_a_query_that_is_held_up(run):
     assert_silent(run("host_process", ["reset"], script="call cuEventQuery#1 block=3600ms", timeout=PATIENCE))
 
 
+@pytest.mark.sim_only("it is here for the sanitizers")
 def test_a_fault_is_reported(run, cupti):
     result = run("host_process", ["crash"], script="kernel crash fault=719", timeout=PATIENCE)
     assert place(only(result, "device-fault")["subject"]) == at("host_process.c", "crashes")

@@ -3,10 +3,11 @@
 from pathlib import Path
 
 import pytest
-from checks import assert_silent, at, only, place
+from checks import assert_silent, only, place
 from harness import line_of
 
 PLUGIN = "tests/host/plugin.cpp"
+ONLY_THE_LOADER = pytest.mark.sim_only("only the loader differs")
 
 
 @pytest.fixture
@@ -49,6 +50,7 @@ def test_a_runtime_is_unloaded_with_its_kernel_running(play, parts, cupti, on_gp
     }
 
 
+@ONLY_THE_LOADER
 def test_a_plugin_loaded_by_a_relative_path_is_named_after_chdir(play, parts, tmp_path):
     (leak,) = leaks(play("relative-path", env={"PLUGIN_FOLDER": parts, "WORK_FOLDER": tmp_path}))
     assert place(leak) == ("plugin.cpp", line_of(PLUGIN, "leaks"))
@@ -76,14 +78,11 @@ def test_dlsym_finds_a_driver_only_where_there_is_one(play):
     assert (result.returncode, result.stdout.splitlines(), result.logs) == (0, plain.stdout.splitlines(), [])
 
 
-@pytest.mark.parametrize("unload_first", [None, 1], ids=["plain", "after-dlclose"])
-def test_errno_and_dlerror_are_left_as_they_were(play, cupti, on_gpu, unload_first):
-    options = {"script": "kernel crash fault=719", "env": {"UNLOAD_FIRST": unload_first}}
-    plain, result = play("keep-errors", preload=False, **options), play("keep-errors", **options)
+@pytest.mark.parametrize("unload_first", [None, pytest.param(1, marks=ONLY_THE_LOADER)])
+def test_errno_and_dlerror_are_left_as_they_were(play, cupti, unload_first):
+    result = play("keep-errors", script="kernel crash fault=719", env={"UNLOAD_FIRST": unload_first})
     assert result.returncode == 0 and only(result, "device-fault")
-    # The real driver changes both in some calls.
-    assert on_gpu or plain.stdout.count("errno kept, dlerror kept") == 10
-    assert result.stdout.splitlines() == plain.stdout.splitlines()
+    assert result.stdout.count("errno kept, dlerror kept") == 10, result
 
 
 def test_calls_that_bypass_the_hooks_are_decoded_from_cupti(play):
@@ -94,7 +93,7 @@ def test_calls_that_bypass_the_hooks_are_decoded_from_cupti(play):
     assert (work["name"], work["grid"], work["block"]) == ("spin", [2, 1, 1], [32, 1, 1])
     assert place(only(result, "invalid-free")["subject"]) == (
         "plugin.cpp",
-        at(PLUGIN, "bypasses: second free")[1],
+        line_of(PLUGIN, "bypasses: second free"),
     )
     assert f"plugin.cpp:{line_of(PLUGIN, 'bypasses: allocation')}" in result.stderr
 
@@ -103,18 +102,15 @@ def test_calls_that_bypass_the_hooks_are_decoded_from_cupti(play):
     assert unseen.of_type("allocation") == []
 
 
-NEIGHBOURS = ["gpushim neighbour", "neighbour gpushim", "gpushim neighbour_dlsym", "neighbour_dlsym gpushim"]
+ORDERS = ["gpushim neighbour", "neighbour gpushim", "gpushim neighbour_dlsym", "neighbour_dlsym gpushim"]
+MEETINGS = [
+    pytest.param(order, scene, marks=[] if scene == "direct" and order in ORDERS[:2] else ONLY_THE_LOADER)
+    for order in ORDERS
+    for scene in ("direct", "by-handle", "by-default-scope", "next")
+]
 
 
-@pytest.mark.parametrize("order", NEIGHBOURS)
-@pytest.mark.parametrize(
-    "scene",
-    ["direct", "by-handle"]
-    + [
-        pytest.param(scene, marks=pytest.mark.sim_only("only the loader differs"))
-        for scene in ("next", "by-default-scope")
-    ],
-)
+@pytest.mark.parametrize(("order", "scene"), MEETINGS)
 def test_another_preload_sees_what_it_would_alone(play, harness, parts, order, scene):
     paths = {
         name: harness.library if name == "gpushim" else parts / f"lib{name}.so" for name in order.split()

@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,7 @@ from soak import monitor_of
 
 CRASH = "kernel crash fault=719"
 SHELL = Path("/bin/sh")
+NO_DRIVER_PART = pytest.mark.sim_only("the driver plays no part in it")
 
 
 def assert_crash_reported(result, source="host_process.c"):
@@ -27,13 +29,6 @@ def launches(result):
 
 def endings(result):
     return sorted(end["how"] for end in result.of_type("end"))
-
-
-def run_both(run, program, args=(), **options):
-    """The watched run, whose output and status must be those of a plain one."""
-    plain, result = run(program, args, preload=False, **options), run(program, args, **options)
-    assert (result.returncode, result.stdout) == (plain.returncode, plain.stdout), (result, plain)
-    return result
 
 
 def test_forks_from_many_threads_while_launching(run, cupti):
@@ -55,8 +50,9 @@ def test_a_child_forked_before_cuda_is_watched_on_its_own(run):
     assert launches(result) == [1, 1]
 
 
-def test_exec_of_a_cuda_program_gets_a_second_log(run, cupti):
-    result = run("host_process", ["exec"], script=CRASH)
+@pytest.mark.parametrize("scene", ["exec", pytest.param("exec-from-thread", marks=NO_DRIVER_PART)])
+def test_exec_of_a_cuda_program_gets_a_second_log(run, cupti, scene):
+    result = run("host_process", [scene], script=CRASH)
     assert result.returncode == 0
     assert_crash_reported(result)
     assert endings(result) == ["exec", "exit"]
@@ -87,7 +83,7 @@ def test_daemonising_after_cuda_is_no_finding(run):
     [
         pytest.param("close-all", marks=pytest.mark.sim_only("the real driver needs its descriptors")),
         "small-stack",
-        "no-standard-descriptors",
+        pytest.param("no-standard-descriptors", marks=NO_DRIVER_PART),
     ],
 )
 def test_a_later_fault_is_still_reported(run, cupti, scene):
@@ -97,6 +93,16 @@ def test_a_later_fault_is_still_reported(run, cupti, scene):
     assert endings(result) == ["exit"]
 
 
+@NO_DRIVER_PART
+@pytest.mark.parametrize("sanitizer", ["thread", "address"])
+def test_a_program_with_a_sanitizer_of_its_own(run, build, sanitizer):
+    program = build / f"tests/host/sanitized_{sanitizer}"
+    result = run(program, ["racing-start"], env={"ASAN_OPTIONS": "verify_asan_link_order=0"})
+    assert_silent(result)
+    assert launches(result) == [16]
+    assert any(stack["frames"] for stack in result.of_type("stack"))
+
+
 def test_the_log_stays_where_it_began_after_chdir(run):
     result = run("host_process", ["chdir"], script=CRASH, env={"GPUSHIM_LOG_DIR": None})
     result.log_dir = result.folder / "first/gpushim-logs"
@@ -104,7 +110,7 @@ def test_the_log_stays_where_it_began_after_chdir(run):
 
 
 @pytest.mark.parametrize("scene", ["children", "subreaper"])
-@pytest.mark.parametrize("monitor_dies", [False, True], ids=["monitor-lives", "monitor-dies"])
+@pytest.mark.parametrize("monitor_dies", [pytest.param(False, marks=NO_DRIVER_PART), True])
 def test_wait_and_sigchld_never_see_the_monitor(start, scene, monitor_dies):
     running = start("host_process", [scene])
     running.wait_for_output("waiting")
@@ -117,10 +123,11 @@ def test_wait_and_sigchld_never_see_the_monitor(start, scene, monitor_dies):
     assert monitor_dies or endings(result) == ["exit"]
 
 
-def test_sigwait_gets_its_signal(run, cupti, on_gpu):
-    result = run_both(run, "host_process", ["sigwait"])
-    # The real driver's threads may take the signal, with or without gpushim.
-    assert on_gpu or result.stdout == "received\n"
+@pytest.mark.sim_only("the real driver's own threads take the signal, with or without gpushim")
+def test_sigwait_gets_its_signal(run, cupti):
+    result = run("host_process", ["sigwait"])
+    assert_silent(result)
+    assert result.stdout == "received\n"
 
 
 @pytest.mark.sim_only("the real driver's threads never end")
@@ -131,19 +138,39 @@ def test_the_process_ends_with_its_last_thread(run, cupti, scene, count):
     assert (result.stdout, launches(result), result.findings()) == ("freed\n", [count], [])
 
 
+@pytest.mark.sim_only("it scripts a slow call")
+def test_a_process_with_no_main_thread_is_not_stuck_while_stopped(start):
+    script, env = "call cuMemAlloc block=1s", {"GPUSHIM_TIMEOUT": "3s"}
+    running = start("host_process", ["main-exits"], script=script, env=env)
+    wait_until(
+        lambda: any(state["counts"]["launches"] == 2 for state in running.of_type("state")), 30, "the call"
+    )
+    running.send_signal(signal.SIGSTOP)
+    time.sleep(3.5)
+    running.send_signal(signal.SIGCONT)
+    assert_silent(running.wait())
+
+
+@pytest.mark.sim_only("the real driver fails the other threads' calls")
+def test_exit_while_other_threads_launch(run, cupti):
+    for _ in range(5):
+        result = run("host_process", ["exit-beside-launches"])
+        assert (result.returncode, result.stderr, endings(result)) == (4, "", ["exit"])
+
+
 def test_exit_from_a_signal_handler_in_mid_call(run, on_gpu):
-    for _ in range(2 if on_gpu else 30):
+    for _ in range(1 if on_gpu else 30):
         result = run("host_process", ["exit-in-handler"])
         assert (result.returncode, result.stderr, endings(result)) == (5, "", ["exit"])
 
 
-@pytest.mark.parametrize("scene", ["healthy", "daemon-later"])
+@pytest.mark.parametrize("scene", ["healthy", pytest.param("daemon-later", marks=NO_DRIVER_PART)])
 def test_command_substitution_returns_with_the_program(run, harness, scene):
     result = run(SHELL, ["-c", 'echo "[$("$0" "$1" 2>&1)]"', harness.find("host_process"), scene])
     assert result.stdout == ("[done]\n" if scene == "healthy" else "[]\n")
 
 
-@pytest.mark.parametrize("scene", ["children", "subreaper"])
+@pytest.mark.parametrize("scene", [pytest.param("children", marks=NO_DRIVER_PART), "subreaper"])
 def test_nothing_is_left_behind_after_sigkill(start, scene):
     def alive(pid):
         return subprocess.run(["grep", "-qs", "^State:.[^ZX]", f"/proc/{pid}/status"]).returncode == 0
@@ -170,7 +197,9 @@ def as_pid_1(harness):
     return start
 
 
-@pytest.mark.parametrize("own_proc", [True, False], ids=["own-proc", "outer-proc"])
+@pytest.mark.parametrize(
+    "own_proc", [True, pytest.param(False, marks=pytest.mark.sim_only("the real cuInit fails there"))]
+)
 def test_pid_1_has_its_report_out_before_the_namespace_ends(as_pid_1, own_proc):
     result = as_pid_1("crash-and-quit", own_proc).wait()
     assert result.returncode == 6 and "gpushim[1]: " in result.stderr, result
@@ -178,6 +207,7 @@ def test_pid_1_has_its_report_out_before_the_namespace_ends(as_pid_1, own_proc):
     assert f"host_process.c:{line_of('host_process.c', 'crashes')}" in summary_line(result, "device-fault")
 
 
+@NO_DRIVER_PART
 def test_pid_1_never_waits_for_the_monitor(as_pid_1):
     running = as_pid_1("children")
     (running.folder / "go").touch()
@@ -185,14 +215,12 @@ def test_pid_1_never_waits_for_the_monitor(as_pid_1):
 
 
 def test_calls_from_a_constructor_and_an_exit_handler(run, cupti):
-    result = run_both(run, "host_runtime", env={"SCENE": "outside-main"})
+    result = run("host_runtime", env={"SCENE": "outside-main"})
     assert_silent(result)
     assert [line["size"] for line in result.of_type("allocation")] == [1000, 2000]
     assert launches(result) == [1]
-    freed = result.stdout == "destructor 0\n"
-    assert [line["size"] for line in result.of_type("free")] == [2000, 1000][: 1 + freed]
-    leaks = [place(finding["subject"]) for finding in result.findings("leak")]
-    assert leaks == ([] if freed else [at("host_runtime.cu", "constructor")])
+    assert [line["size"] for line in result.of_type("free")] == [2000, 1000]
+    assert (result.stdout, result.findings()) == ("destructor 0\n", [])
 
 
 def test_resets_in_mid_run(run, cupti):

@@ -6,13 +6,17 @@ HOST_PARTS := $(addprefix $(HOST)/,loader libplugin.so libplugin_second.so libne
 LINT_FLAGS += -Itests/e2e/programs
 
 .PHONY: host-parts test-sanitizers test-tsan test-asan soak
-host-parts: $(HOST_PARTS) $(HOST)/libruntime_sim.so
+host-parts: $(HOST_PARTS) $(HOST)/libruntime_sim.so $(HOST)/sanitized_thread $(HOST)/sanitized_address
 test-build: host-parts
 gpu-build: $(HOST_PARTS) $(HOST)/libruntime_gpu.so
 
 $(HOST)/loader: tests/host/loader.c $(HOST_HEADER)
 	@mkdir -p $(@D)
 	$(CC) $(HOST_FLAGS) -Wl,-rpath,'$$ORIGIN' $< -ldl -pthread -o $@
+
+$(HOST)/sanitized_%: tests/e2e/programs/host_process.c $(HOST_HEADER) | sim
+	@mkdir -p $(@D)
+	$(CC) $(filter-out -fsanitize%,$(HOST_FLAGS)) -fsanitize=$* $< $(DRIVER_LIBRARY) -o $@
 
 $(HOST)/libplugin.so: VARIANT = -DLEAKER=first_leaker -DLEAKED=3000
 $(HOST)/libplugin_second.so: VARIANT = -DLEAKER=second_leaker -DLEAKED=5000

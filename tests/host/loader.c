@@ -53,9 +53,11 @@ static void unwind(void)
 
 static void relative_path(void)
 {
-    MUST(chdir(getenv("PLUGIN_FOLDER")));
+    const char *plugins = getenv("PLUGIN_FOLDER"), *work = getenv("WORK_FOLDER");
+    EXPECT(plugins && work);
+    MUST(chdir(plugins));
     void *plugin = load("./libplugin.so", RTLD_LOCAL);
-    MUST(chdir(getenv("WORK_FOLDER")));
+    MUST(chdir(work));
     call(plugin, "leak");
 }
 

@@ -151,8 +151,8 @@ extern "C" void bypass_hooks()
     auto allocate = unhooked<decltype(cuMemAlloc_v2)>("cuMemAlloc_v2");
     auto release = unhooked<decltype(cuMemFree_v2)>("cuMemFree_v2");
     auto launch = unhooked<decltype(cuLaunchKernel)>("cuLaunchKernel");
-    MUST(allocate(&block, 7000));                                                 // bypasses: allocation
-    MUST(launch(opened.spin, 2, 1, 1, 32, 1, 1, 0, nullptr, arguments, nullptr)); // bypasses: launch
+    MUST(allocate(&block, 7000)); // bypasses: allocation
+    MUST(launch(opened.spin, 2, 1, 1, 32, 1, 1, 0, nullptr, arguments, nullptr));
     MUST(cuCtxSynchronize());
     MUST(release(block));
     EXPECT(release(block) == CUDA_ERROR_INVALID_VALUE); // bypasses: second free

@@ -128,6 +128,19 @@ static void exec(void)
     execl("/proc/self/exe", "host_process", "crash", NULL);
 }
 
+static void *exec_there(void *unused)
+{
+    exec();
+    return unused;
+}
+
+static void exec_from_thread(void)
+{
+    pthread_t thread;
+    start_threads(exec_there, &thread, 1);
+    join(&thread, 1);
+}
+
 static void exec_other(void)
 {
     begin();
@@ -273,6 +286,16 @@ static void exit_in_handler(void)
         LAUNCH(gpu.spin, NULL, 0, 0);
 }
 
+static void exit_beside_launches(void)
+{
+    pthread_t threads[8];
+    begin();
+    start_threads(keep_launching, threads, COUNT(threads));
+    while (launches < 200)
+        usleep(1000);
+    exit(4);
+}
+
 static void *begin_and_crash(void *unused)
 {
     begin();
@@ -316,7 +339,7 @@ static void *use_new_streams(void *unused)
         CUstream streams[32];
         for (size_t i = 0; i < COUNT(streams); i++) {
             MUST(cuStreamCreate(&streams[i], CU_STREAM_NON_BLOCKING));
-            LAUNCH(second.spin, streams[i], 0, 0); // second GPU
+            LAUNCH(second.spin, streams[i], 0, 0);
             launches++;
         }
         for (size_t i = 0; i < COUNT(streams); i++)
@@ -379,6 +402,8 @@ int main(int count, char **arguments)
                                           {"raw-fork", raw_fork},
                                           {"fork-first", fork_first},
                                           {"exec", exec},
+                                          {"exec-from-thread", exec_from_thread},
+                                          {"exit-beside-launches", exit_beside_launches},
                                           {"exec-other", exec_other},
                                           {"daemon-first", daemon_first},
                                           {"daemon-later", daemon_later},

@@ -16,13 +16,12 @@ static bool is_scene(const char *name)
     return !strcmp(getenv("SCENE"), name);
 }
 
-// Its destructor may run after the runtime has shut down, as in many programs.
 static struct Global {
     void *block = nullptr;
     Global()
     {
         if (is_scene("outside-main"))
-            CHECK(cudaMalloc(&block, 1000)); // constructor
+            CHECK(cudaMalloc(&block, 1000));
     }
     ~Global()
     {
@@ -34,7 +33,7 @@ static struct Global {
 static void at_exit()
 {
     void *block;
-    CHECK(cudaMalloc(&block, 2000)); // exit handler
+    CHECK(cudaMalloc(&block, 2000));
     spin<<<1, 1>>>(MILLISECOND);
     CHECK(cudaFree(block));
 }
