@@ -18,21 +18,32 @@ struct repeat {
     UT_hash_handle hh;
 };
 
+static unsigned hash_of(const struct repeat_key *key)
+{
+    return hash_step(hash_step(key->kind, key->site), key->variant) >> 32;
+}
+
+static struct repeat *find_repeat(const struct diagnosis *diagnosis, const struct repeat_key *key)
+{
+    struct repeat *repeat;
+    HASH_FIND_BYHASHVALUE(hh, diagnosis->repeats, key, sizeof *key, hash_of(key), repeat);
+    return repeat;
+}
+
 bool first_time(struct diagnosis *diagnosis, enum finding_kind kind, const struct origin *origin,
                 uint64_t variant)
 {
     struct repeat_key key = {kind, origin_site(origin), variant};
-    struct repeat *repeat;
+    struct repeat *repeat = find_repeat(diagnosis, &key);
     /* With the table full, a kind is reported once more and then only counted. */
-    HASH_FIND(hh, diagnosis->repeats, &key, sizeof key, repeat);
     if (!repeat && HASH_COUNT(diagnosis->repeats) >= REPEAT_LIMIT) {
         key.site = key.variant = 0;
-        HASH_FIND(hh, diagnosis->repeats, &key, sizeof key, repeat);
+        repeat = find_repeat(diagnosis, &key);
     }
     if (!repeat) {
         repeat = NEW(struct repeat);
         *repeat = (struct repeat){.key = key, .origin = *origin};
-        HASH_ADD(hh, diagnosis->repeats, key, sizeof key, repeat);
+        HASH_ADD_BYHASHVALUE(hh, diagnosis->repeats, key, sizeof key, hash_of(&key), repeat);
     }
     return ++repeat->count == 1;
 }

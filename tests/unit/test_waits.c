@@ -37,9 +37,16 @@ static void apply(enum event_type type, struct event event)
 
 static void queue_at_position(uint32_t stream, uint64_t position, enum work_kind kind, uint8_t flags)
 {
-    uint8_t stream_kind = stream == DEFAULT ? STREAM_LEGACY : stream == BLOCKING ? STREAM_BLOCKING : STREAM_NON_BLOCKING;
-    apply(EVENT_WORK, (struct event){.work = {.position = position, .object = HANDLE, .stream = stream, .context = CONTEXT,
-                                              .kind = kind, .flags = flags, .stream_kind = stream_kind}});
+    uint8_t stream_kind = stream == DEFAULT    ? STREAM_LEGACY
+                          : stream == BLOCKING ? STREAM_BLOCKING
+                                               : STREAM_NON_BLOCKING;
+    apply(EVENT_WORK, (struct event){.work = {.position = position,
+                                              .object = HANDLE,
+                                              .stream = stream,
+                                              .context = CONTEXT,
+                                              .kind = kind,
+                                              .flags = flags,
+                                              .stream_kind = stream_kind}});
 }
 
 static void queue(uint32_t stream, enum work_kind kind)
@@ -49,7 +56,8 @@ static void queue(uint32_t stream, enum work_kind kind)
 
 static void progress(uint32_t stream, uint64_t finished, uint64_t pending)
 {
-    apply(EVENT_PROGRESS, (struct event){.progress = {.finished = finished, .pending = pending, .stream = stream}});
+    apply(EVENT_PROGRESS,
+          (struct event){.progress = {.finished = finished, .pending = pending, .stream = stream}});
 }
 
 static struct stream *stream(uint32_t id)
