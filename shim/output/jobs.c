@@ -141,6 +141,29 @@ static bool adopt(json_t *process, const json_t *members)
     return false;
 }
 
+/* torchrun calls cuInit and nothing more. A parent that did work of its own, or had trouble, stays a run. */
+static bool is_idle(const json_t *process)
+{
+    return !get_number(process, "launches") && !get(process, "fault_time") && !get_flag(process, "stalled");
+}
+
+/* `offspring` maps a pid to the [rank, run] pairs that descend from it. Pids come again, so the rank must
+ * have begun in the launcher's lifetime, and a log that was cut off does not say when that ended. */
+static bool join_as_launcher(json_t *process, const json_t *offspring)
+{
+    double until = get(process, "end") ? get_real(process, "last_seen") : INFINITY;
+    json_t *run = NULL;
+    EACH_ITEM (pair, get(offspring, pid_key(process, get(process, "pid")))) {
+        double began = get_real(json_array_get(pair, 0), "time");
+        if (began >= get_real(process, "time") && began <= until) {
+            until = began;
+            run = json_array_get(pair, 1);
+        }
+    }
+    put_flag(process, "launcher", run);
+    return run && json_array_append(run, process) == 0;
+}
+
 /* With no launcher and no `gpushim run` to go by, processes that were alive together make a run. */
 static void split_at_gaps(json_t *runs, const json_t *group)
 {
@@ -159,16 +182,18 @@ static void split_at_gaps(json_t *runs, const json_t *group)
 
 static void place_unranked(json_t *runs, const json_t *unranked)
 {
-    json_t *members = json_object(), *loose = json_object(), *group;
+    json_t *members = json_object(), *offspring = json_object(), *loose = json_object(), *group;
     const char *key;
     EACH_ITEM (run, runs)
         EACH_ITEM (process, run) {
             json_t *pair = json_pack("[OO]", process, run);
             file_under(members, pid_key(process, get(process, "pid")), pair);
+            EACH_ITEM (ancestor, get(process, "ancestors"))
+                file_under(offspring, pid_key(process, ancestor), pair);
             json_decref(pair);
         }
     EACH_ITEM (process, unranked)
-        if (!adopt(process, members))
+        if (!adopt(process, members) && !(is_idle(process) && join_as_launcher(process, offspring)))
             file_under(loose, get_text(process, "run"), process);
     json_object_foreach (loose, key, group)
         if (*key)
@@ -176,6 +201,7 @@ static void place_unranked(json_t *runs, const json_t *unranked)
         else
             split_at_gaps(runs, group);
     json_decref(members);
+    json_decref(offspring);
     json_decref(loose);
 }
 

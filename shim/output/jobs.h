@@ -4,7 +4,8 @@
 #include "diagnose/json.h"
 
 /* Gives an array of arrays of the digests, the newest run first. In each, one process for each rank keeps
- * "rank"; its children, which inherit the launcher's variables, have "child_of_rank" instead. */
+ * "rank"; its children, which inherit the launcher's variables, have "child_of_rank" instead. A process that
+ * only started ranks has "launcher". */
 json_t *jobs_group(const json_t *processes);
 
 /* Sorts in place. `compare` is given two `json_t *const *`. */

@@ -217,7 +217,23 @@ static json_t *missing_ranks(const json_t *run, int64_t world_size)
     return missing;
 }
 
-static json_t *describe_job(const json_t *run)
+/* A launcher has no story: how it ended only echoes its ranks. */
+static json_t *take_launchers(json_t *run)
+{
+    json_t *launchers = json_array();
+    for (size_t i = json_array_size(run); i--;) {
+        const json_t *process = json_array_get(run, i);
+        if (!get_flag(process, "launcher"))
+            continue;
+        json_array_insert_new(launchers, 0,
+                              json_pack("{sO* sO* sO*}", "path", get(process, "path"), "host",
+                                        get(process, "host"), "pid", get(process, "pid")));
+        json_array_remove(run, i);
+    }
+    return launchers;
+}
+
+static json_t *describe_job(json_t *run)
 {
     static const char *const shared[] = {"job", "step", "world_size", "time"};
     static const char *const working[] = {"job",       "step",    "world_size", "run",
@@ -225,6 +241,7 @@ static json_t *describe_job(const json_t *run)
     const json_t *first = json_array_get(run, 0);
     json_t *job = json_object(), *hosts = json_object();
     bool calm = true, ranked = false, one_command = true;
+    put_list(job, "launchers", take_launchers(run));
     EACH_ITEM (process, run) {
         calm &= !get_flag(process, "troubled");
         ranked |= get(process, "rank") != NULL;

@@ -131,6 +131,9 @@ void merge_print_job(FILE *out, const json_t *raw, bool with_stories, const stru
             get_text(job, "summary"), style->colour ? "\033[0m" : "");
     EACH_ITEM (line, remarks)
         fprintf(out, "  %s\n", json_string_value(line));
+    EACH_ITEM (launcher, style->full ? get(job, "launchers") : NULL)
+        fprintf(out, "  Log of the launcher on %s: %s\n", get_text(launcher, "host"),
+                get_text(launcher, "path"));
     if (healthy)
         fprintf(out,
                 "  No process has a finding that needs attention. Each log has its leaks and memory use:\n   "

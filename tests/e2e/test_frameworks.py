@@ -260,7 +260,7 @@ def test_torchrun_logs_carry_rank_and_job_and_merge(outcome, build):
     report = subprocess.run(
         [build / "bin/gpushim", "report", result.log_dir], capture_output=True, text=True, timeout=60
     ).stdout
-    assert "Job job-17: 2 ranks" in report
+    assert report.startswith("Job job-17: 2 ranks"), report
     assert re.search(rf"rank 1 has a device fault .* {place('ranks.py', 'looks up')}", report), report
     assert "Odd one out: rank 1" in report
 

@@ -76,6 +76,27 @@ def test_children_get_their_own_logs_and_join_their_rank(harness):
     assert job["summary"].endswith("; rank 0 exited with status 0")
 
 
+LAUNCHER = (
+    "import ctypes, os, subprocess, sys\n"
+    "ctypes.CDLL('libcuda.so.1').cuInit(0)\n"
+    "env = os.environ | {'WORLD_SIZE': '2'}\n"
+    "ranks = [subprocess.Popen(sys.argv[1:], env=env | {'RANK': rank}) for rank in '01']\n"
+    "sys.exit(max([rank.wait() for rank in ranks]))"
+)
+
+
+def test_a_launcher_that_only_starts_cuda_joins_its_job(harness):
+    args = ["-c", LAUNCHER, harness.find("ranks"), "done", "fault"]
+    result = harness.run(Path(require("python3")), args, script=RANKS_SCRIPT)
+    [launcher] = [start["pid"] for start in result.of_type("start") if "rank" not in start]
+    [job] = report_json(harness, result.log_dir)["jobs"]
+    assert [each["pid"] for each in job["launchers"]] == [launcher]
+    assert [story["ranks"] for story in job["stories"]] == [[1], [0]]
+    text = gpushim(harness, "report", result.log_dir).stdout
+    assert text.startswith("Job with no id: 2 ranks on 1 host") and "Log of the launcher" not in text
+    assert "Log of the launcher" in gpushim(harness, "report", "--full", result.log_dir).stdout
+
+
 @pytest.fixture(scope="module")
 def parts(build, tmp_path_factory):
     """The real log of a rank that played each part."""
@@ -241,6 +262,28 @@ def test_a_child_that_inherits_the_rank_is_no_rerun(folder):
     [job] = folder.jobs()
     assert job["summary"].startswith(f"ranks 0-1 {WAIT}; process {folder.pid} (a child of rank 1)")
     assert "odd_one_out" not in job
+
+
+def without_launches(lines):
+    return [line | {"counts": {}} if "counts" in line else line for line in lines]
+
+
+@pytest.mark.parametrize(
+    "part, change, start, runs",
+    [
+        ("done", without_launches, {}, 1),
+        ("done", list, {}, 2),
+        ("fault", without_launches, {}, 2),
+        ("done", without_launches, {"host": "another"}, 2),
+        ("done", without_launches, {"time": 1.7e9 - 500}, 2),
+        ("done", without_launches, {"time": 1.7e9 + 500}, 2),
+    ],
+    ids=["idle", "worked", "faulted", "elsewhere", "ended before", "began after"],
+)
+def test_only_an_idle_parent_is_a_launcher(folder, part, change, start, runs):
+    folder.add(part, change, **start)
+    folder.add_job(["done", "done"], ancestors=[folder.pid, 1])
+    assert len(folder.jobs()) == runs
 
 
 def test_unreadable_files_and_copies_do_not_spoil_the_merge(harness, folder):
