@@ -136,7 +136,7 @@ static void say_stall(struct page *page, const json_t *finding, const json_t *du
         snprintf(places + used, sizeof places - used, "%s%s", count ? "; " : "", group_text(group, !count));
         count++;
     }
-    SET(page->headline, "the core dump shows where the threads were%s", device_text(finding));
+    SET(page->headline, "the core dump shows where the threads%s were", device_text(finding));
     say_groups(page, dump);
     if (subject && !joined) {
         SET(page->sentence, "in %s, %s; the report was on %s%s", work_name(kernel), places,

@@ -17,7 +17,7 @@ static const char *deed(const json_t *error)
     case RESULT_MISALIGNED:
         return "made a misaligned memory access";
     case 719:
-        return "trapped, or raised another exception";
+        return "trapped or raised another exception";
     default:
         return NULL;
     }
@@ -27,7 +27,7 @@ static void say_noticed(struct page *page, const json_t *noticed)
 {
     int64_t later = get_number(noticed, "launches_later");
     if (!noticed)
-        say(page, "No call of the program's has returned the error yet.");
+        say(page, "No CUDA call has returned the error to the program yet.");
     else if (!get_flag(noticed, "by_its_own_launch"))
         say(page, "Noticed %sby %s at %s. That call is not the cause.",
             later > 0 ? words("%s later ", plural(later, "launch")) : "", get_text(noticed, "call"),
@@ -63,8 +63,9 @@ void say_device_fault(struct page *page, const json_t *finding)
     say_gap(page);
     say_noticed(page, get(finding, "noticed"));
     if (!get_flag(finding, "device_dump"))
-        SET(page->next, "GPUSHIM_DEVICE_DUMP=on gives the %sline inside the kernel.",
-            certain ? "" : "guilty kernel and the ");
+        SET(page->next, "GPUSHIM_DEVICE_DUMP=on %s.",
+            certain && !get_is(work, "kind", "graph") ? "gives the line inside the kernel"
+                                                      : "names the kernel, and gives the line inside it");
 }
 
 static const char *limit_text(const json_t *limit)
@@ -84,7 +85,8 @@ static const char *remedy_for(const char *limit)
         return "raise it with cudaFuncSetAttribute and cudaFuncAttributeMaxDynamicSharedMemorySize.";
     if (strstr(limit, "for this kernel"))
         return "its registers or its __launch_bounds__ set that limit; use smaller blocks.";
-    return "check cudaGetLastError after a launch.";
+    return *limit ? "change the launch to fit, and check cudaGetLastError after a launch."
+                  : "check cudaGetLastError after a launch.";
 }
 
 void say_launch_refused(struct page *page, const json_t *finding)
@@ -109,8 +111,9 @@ void say_stale_argument(struct page *page, const json_t *finding)
     SET(page->headline, "%s was given a pointer to freed memory", work_name(work));
     SET(page->sentence, "argument %lld of %s points to freed memory, launched at %s", index, work_name(work),
         site_text(work));
-    SET(page->next, "it may fault, or silently use memory that is now something else's.");
-    say_work(page, replayed ? "Captured" : "Given to", work);
+    SET(page->next,
+        "free it after its last use. The kernel may fault, or silently use memory that has been reused.");
+    say_work(page, "The kernel", work);
     say_replay(page, replayed);
     say_arguments(page, work, false);
     EACH_ITEM (argument, get(work, "arguments")) {

@@ -37,8 +37,8 @@ void say_allocation_failed(struct page *page, const json_t *finding)
     SET(page->sentence, "%s failed: %s, called at %s", call_title(call), why, site_text(call));
     say_caller(page, finding);
     if (negative) {
-        say(page, "As a signed number the size is %s. It was probably computed in an int, which overflowed.",
-            count_text(get_number(call, "size")));
+        say(page, "CUDA took that as %llu bytes. The size was probably computed in an int, which overflowed.",
+            (unsigned long long)get_number(call, "size"));
         SET(page->next, "compute the size in size_t, from the first multiplication on.");
         return;
     }
@@ -103,13 +103,12 @@ void say_invalid_free(struct page *page, const json_t *finding)
     say_stack(page, call);
     if (freed) {
         say(page, "%s by %s from",
-            get_flag(freed, "with_context") ? "Released with its context" : "Freed before",
+            get_flag(freed, "with_context") ? "Released with its context" : "First freed",
             get_text(freed, "call"));
         say_stack(page, freed);
     }
     if (block) {
-        say(page, "The pointer is at %s of %s at %s, allocated by %s from",
-            offset ? words("offset %s", count_text(offset)) : "the start", block_title(block),
+        say(page, "The block is %s at %s, allocated by %s from", block_title(block),
             get_text(block, "address"), get_text(block, "call"));
         say_stack(page, block);
     }
@@ -146,12 +145,12 @@ void say_managed_oversubscribed(struct page *page, const json_t *finding)
         bytes_text(get_number(finding, "managed_bytes")), bytes_text(get_number(finding, "capacity_bytes")),
         device                                ? "of GPU memory"
         : get_is(finding, "passes", "cgroup") ? "that this cgroup allows"
-                                              : "of the host");
+                                              : "of host memory");
     SET(page->sentence, "%.1000s, allocated at %s", page->headline, site_text(call));
     /* A share is of the device, which may be larger than the host. */
     SET(page->next, "GPUSHIM_MANAGED_LIMIT=%s makes such an allocation fail instead.",
         device ? "90%" : words("%lldMiB", (long long)(get_number(finding, "capacity_bytes") >> 20) * 9 / 10));
-    say(page, "%s is being called from", call_title(call));
+    say(page, "%s is about to run, called from", call_title(call));
     say_stack(page, call);
     say(page,
         device

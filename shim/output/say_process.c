@@ -1,7 +1,6 @@
 /* The words for findings about threads and processes: callbacks, forks and abrupt ends. */
 #include "output/page.h"
 
-#include <signal.h>
 #include <string.h>
 
 void say_call_in_callback(struct page *page, const json_t *finding)
@@ -10,11 +9,13 @@ void say_call_in_callback(struct page *page, const json_t *finding)
     SET(page->headline, "a host callback called %s, and a callback may not call CUDA",
         get_text(call, "call"));
     SET(page->sentence, "%s inside a host callback, called at %s", get_text(call, "call"), site_text(call));
-    SET(page->next, "the call may fail or deadlock. Have the callback hand it to another thread.");
+    SET(page->next, "hand the call to another thread. In a callback it may fail or deadlock.");
     say(page, "Called on the driver's own thread, from");
     say_stack(page, call);
-    if (callback)
-        say_work(page, "The callback", callback);
+    if (!callback)
+        return;
+    say(page, "The callback was queued on stream %lld from", (long long)get_number(callback, "stream"));
+    say_stack(page, callback);
 }
 
 void say_fork_after_init(struct page *page, const json_t *finding)
@@ -26,7 +27,7 @@ void say_fork_after_init(struct page *page, const json_t *finding)
         site_place(initialised), get_text(call, "call"), site_text(call));
     SET(page->next,
         "fork before the first CUDA call, or exec in the child. In Python, use the \"spawn\" start method.");
-    say(page, "%s returned %s to", get_text(call, "call"), get_text(get(finding, "error"), "name"));
+    say(page, "%s returned %s, called from", get_text(call, "call"), get_text(get(finding, "error"), "name"));
     say_stack(page, call);
     say(page, "The parent initialised CUDA in %s, from", get_text(initialised, "call"));
     say_stack(page, initialised);
@@ -37,8 +38,8 @@ static const char *ending_text(const json_t *finding)
     int64_t number = get_number(finding, "signal");
     if (get_flag(finding, "log_cut_off"))
         return "the log was cut off";
-    const char *name = number > 0 && number < NSIG ? sigabbrev_np((int)number) : NULL;
-    return name ? words("the program was killed by SIG%s", name) : "the program ended without calling exit";
+    return number ? words("the program was killed by %s", signal_text(number))
+                  : "the program ended without calling exit";
 }
 
 static void say_unfinished(struct page *page, const json_t *finding)
@@ -87,15 +88,14 @@ void say_abrupt_exit(struct page *page, const json_t *finding)
     SET(page->sentence, "%.1000s, %s at %s", page->headline, verb,
         site_text(subject ? subject : get(finding, "last_call")));
     if (get_flag(finding, "log_cut_off"))
-        say(page, "The monitor was stopped too, as when a container ends, or could write no more. This is "
-                  "the last state that it wrote.");
+        say(page,
+            "This is the last state that the monitor wrote before it was killed or could write no more.");
     say_unfinished(page, finding);
     if (failure) {
         say(page, "%s had failed %s before, called from", call_title(failure),
             seconds_text(get_real(finding, "t") - get_real(failure, "t")));
         say_stack(page, failure);
-        SET(page->next, "a failed allocation leaves its pointer null or unset, and using that crashes. Check "
-                        "the result.");
+        SET(page->next, "check that call's result. A failed allocation leaves its pointer null or unset.");
     }
     if (get_flag(finding, "managed_access_unsafe")) {
         say(page, "This GPU has no concurrent managed access, as under WSL and on Jetson. While any kernel "

@@ -55,9 +55,9 @@ static void say_load_remedy(struct page *page, const json_t *finding, const json
         get_flag(call, "first_launch") ? "A kernel's first launch loads its code"
                                        : "That call loads device code",
         lazy ? " under lazy loading" : "");
-    SET(page->next,
-        "if the running kernel depends on this one, %slaunch or load each kernel once beforehand.",
-        lazy ? "set CUDA_MODULE_LOADING=EAGER, or " : "");
+    SET(page->next, "if the running kernel depends on this one, %s.",
+        lazy ? "set CUDA_MODULE_LOADING=EAGER, or load each kernel beforehand"
+             : "launch or load each kernel once beforehand");
 }
 
 /* The launch returns at once, and it is the kernel that waits for its code (CUDA 13.0). */
@@ -72,8 +72,8 @@ static void say_unloaded(struct page *page, const json_t *finding)
             "Hint: %s has never run before. Under lazy loading, a kernel's first launch waits for running "
             "kernels.",
             work_name(work));
-        SET(page->next, "if the running kernel depends on that one, set CUDA_MODULE_LOADING=EAGER, or launch "
-                        "or load each kernel once beforehand.");
+        SET(page->next, "if the running kernel depends on that one, set CUDA_MODULE_LOADING=EAGER, or load "
+                        "each kernel beforehand.");
         return;
     }
 }
@@ -141,7 +141,7 @@ static void say_stalled_work(struct page *page, const json_t *finding)
             (long long)get_number(work, "target"), bytes_text(get_number(work, "target_bytes")));
     say_works(page, "The stream may be at one of these instead:", get(finding, "candidates"),
               get_number(finding, "candidate_count"));
-    say_works(page, "Also unfinished on this GPU; either may only be waiting for the other to make room:",
+    say_works(page, "Also unfinished on this GPU (one may just be waiting for room that the other holds):",
               get(finding, "also_stalled"), 0);
     say_unloaded(page, finding);
     if (get_flag(finding, "unseen_work"))
@@ -182,21 +182,26 @@ static const char *advice_for(const json_t *work, bool dump_follows)
         return "the GPU's core dump follows, and shows where its threads are.";
     if (!get(work, "name"))
         return "if it is meant to run long, raise GPUSHIM_TIMEOUT or declare it with gpushim.h.";
-    return words(
-        "GPUSHIM_DEVICE_DUMP=on GPUSHIM_ON_HANG=kill shows where its threads are. If it is meant to run\n"
-        "  long, put stuck-kernel:%s in a GPUSHIM_SUPPRESSIONS file, or declare it with gpushim.h.",
-        get_text(work, "name"));
+    return words("GPUSHIM_DEVICE_DUMP=on GPUSHIM_ON_HANG=kill shows where its threads are. If it is meant to "
+                 "run long,\n"
+                 "        declare it with gpushim.h, or put stuck-kernel:%s in a GPUSHIM_SUPPRESSIONS file.",
+                 get_text(work, "name"));
 }
 
 void say_stuck_kernel(struct page *page, const json_t *finding)
 {
     const json_t *work = get(finding, "subject");
     const char *time = seconds_text(get_real(finding, "seconds"));
-    bool certain = get_flag(finding, "certain");
-    SET(page->headline, "%s%s has not finished in %s%s", certain ? "" : "work, likeliest ",
-        words(certain ? "%s" : "%s,", work_name(work)), time, device_text(work));
-    SET(page->sentence, "%s%s has not finished in %s, %s at %s", certain ? "" : "probably ", work_name(work),
-        time, work_verb(work), site_text(work));
+    if (get_flag(finding, "certain")) {
+        SET(page->headline, "%s has not finished in %s%s", work_name(work), time, device_text(work));
+        SET(page->sentence, "%s has not finished in %s, %s at %s", work_name(work), time, work_verb(work),
+            site_text(work));
+    } else {
+        SET(page->headline, "work%s has not finished in %s; it is probably %s", device_text(work), time,
+            work_name(work));
+        SET(page->sentence, "work has not finished in %s, probably %s, %s at %s", time, work_name(work),
+            work_verb(work), site_text(work));
+    }
     SET(page->next, "%s", advice_for(work, get_flag(finding, "device_dump") && get(finding, "action")));
     say_stalled_work(page, finding);
     say_action(page, finding);
@@ -210,12 +215,12 @@ void say_stuck_call(struct page *page, const json_t *finding)
     SET(page->sentence, "%s has not returned in %s, called at %s", call_title(call),
         seconds_text(get_real(finding, "seconds")), site_text(call));
     SET(page->next, "look for Xid messages in dmesg, and for other users of the GPU in nvidia-smi.%s",
-        get_is(call, "memory", "managed") ? " GPUSHIM_MANAGED_LIMIT caps managed memory." : "");
+        get_is(call, "memory", "managed") ? "\n        GPUSHIM_MANAGED_LIMIT caps managed memory." : "");
     say_stalled_call(page, finding);
     say_gap(page);
     if (get_flag(finding, "launch_blocking")) {
-        say(page, "CUDA_LAUNCH_BLOCKING=1 makes a launch wait for its kernel, so it is probably the kernel "
-                  "that has not finished.");
+        say(page, "CUDA_LAUNCH_BLOCKING=1 makes a launch wait for its kernel, so the kernel is probably the "
+                  "cause.");
         SET(page->next, "run without CUDA_LAUNCH_BLOCKING for a report on the kernel itself.");
     } else if (unfinished) {
         say_works(page,

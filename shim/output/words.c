@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <signal.h>
 #include <stdarg.h>
 #include <time.h>
 
@@ -97,6 +98,12 @@ const char *date_text(double seconds)
     return words("%s", date);
 }
 
+const char *signal_text(int64_t number)
+{
+    const char *name = number > 0 && number < NSIG ? sigabbrev_np((int)number) : NULL;
+    return name ? words("SIG%s", name) : words("signal %" PRId64, number);
+}
+
 const char *end_text(const json_t *end, bool many)
 {
     const char *was = many ? "were" : "was";
@@ -106,7 +113,7 @@ const char *end_text(const json_t *end, bool many)
         return many ? "replaced themselves by exec" : "replaced itself by exec";
     if (get_is(end, "how", "on-hang"))
         return words("%s ended by GPUSHIM_ON_HANG", was);
-    return get(end, "signal") ? words("%s killed by signal %" PRId64, was, get_number(end, "signal"))
+    return get(end, "signal") ? words("%s killed by %s", was, signal_text(get_number(end, "signal")))
                               : "ended without calling exit";
 }
 

@@ -16,7 +16,9 @@ const char *ordinal(int64_t count);                  /* "1,204th" */
 double wall_seconds(void);
 const char *date_text(double seconds);
 
-/* Of an end line: "exited with status 1", "was killed by signal 9". */
+const char *signal_text(int64_t number); /* "SIGKILL" */
+
+/* Of an end line: "exited with status 1", "was killed by SIGKILL". */
 const char *end_text(const json_t *end, bool many);
 
 /* "solver.cu:88", or "app+0x1a2b" without a line. */

@@ -151,7 +151,8 @@ def test_a_pointer_into_a_block_shows_the_block_and_the_offset(run, cupti):
     result = run("ledger", ["inside-block"])
     finding = shown(result, "invalid-free")
     assert (finding["cause"], finding["offset"]) == ("inside-block", 4096)
-    assert "offset 4,096 of 1.0 MiB of device memory" in result.stderr
+    assert "was given a pointer 4,096 bytes into a block" in result.stderr
+    assert "The block is 1.0 MiB of device memory" in result.stderr
     assert place("inside: allocated") in result.stderr and place("inside: freed") in result.stderr
     assert not result.findings("leak")
 

@@ -36,7 +36,7 @@ def test_a_first_launch_does_not_start_behind_a_running_kernel(run):
     assert (
         "Hint: latecomer has never run before. Under lazy loading, a kernel's first launch" in result.stderr
     )
-    assert "set CUDA_MODULE_LOADING=EAGER, or launch or load each kernel once beforehand" in result.stderr
+    assert "set CUDA_MODULE_LOADING=EAGER, or load each kernel beforehand" in result.stderr
 
 
 @pytest.mark.gpu_only("the simulator loads nothing")
