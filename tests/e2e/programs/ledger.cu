@@ -1,5 +1,6 @@
 // Allocations and frees that go wrong, one case for each first argument. `fixed` removes the bug. No case
 // takes managed memory.
+#include "cases.h"
 #include "kernels.h"
 
 #include <cuda.h>
@@ -10,13 +11,6 @@
 #define CHECK_DRIVER(call) CHECK((cudaError_t)(call))
 
 const size_t MiB = 1 << 20;
-static int argument_count;
-static char **arguments;
-
-static bool has(const char *word)
-{
-    return has_argument(argument_count, arguments, word);
-}
 
 static size_t free_memory()
 {
@@ -292,32 +286,25 @@ static int many()
 
 int main(int argc, char **argv)
 {
-    static const struct {
-        const char *name;
-        int (*run)();
-    } cases[] = {{"loop", leaking_loop},
-                 {"small-blocks", small_blocks_beside_a_pool},
-                 {"rounds", exhaustion_after_a_reset},
-                 {"negative", negative_size},
-                 {"too-large", larger_than_the_device},
-                 {"ignored", ignored_failure},
-                 {"retry", retry},
-                 {"double-free", double_free},
-                 {"inside-block", inside_a_block},
-                 {"after-reset", after_a_reset},
-                 {"pool-after-reset", pool_after_a_reset},
-                 {"unknown-pointer", host_pointer},
-                 {"wrong-kind", wrong_kind},
-                 {"pairings", every_pairing},
-                 {"no-context", free_without_a_context},
-                 {"leaks", leaks},
-                 {"virtual", virtual_memory},
-                 {"arrays", arrays},
-                 {"many", many}};
-    argument_count = argc;
-    arguments = argv;
-    for (const auto &each : cases)
-        if (argc > 1 && !strcmp(argv[1], each.name))
-            return each.run();
-    return 64;
+    test_case chosen = choose_case(argc, argv,
+                                   {{"loop", leaking_loop},
+                                    {"small-blocks", small_blocks_beside_a_pool},
+                                    {"rounds", exhaustion_after_a_reset},
+                                    {"negative", negative_size},
+                                    {"too-large", larger_than_the_device},
+                                    {"ignored", ignored_failure},
+                                    {"retry", retry},
+                                    {"double-free", double_free},
+                                    {"inside-block", inside_a_block},
+                                    {"after-reset", after_a_reset},
+                                    {"pool-after-reset", pool_after_a_reset},
+                                    {"unknown-pointer", host_pointer},
+                                    {"wrong-kind", wrong_kind},
+                                    {"pairings", every_pairing},
+                                    {"no-context", free_without_a_context},
+                                    {"leaks", leaks},
+                                    {"virtual", virtual_memory},
+                                    {"arrays", arrays},
+                                    {"many", many}});
+    return chosen.run();
 }

@@ -1,5 +1,6 @@
 // Managed memory, one case for each first argument. Large sizes can take a real machine down, and are for
 // the simulator only.
+#include "cases.h"
 #include "kernels.h"
 
 #include <atomic>
@@ -12,13 +13,6 @@
 #include "gpushim.h"
 
 const size_t MiB = 1 << 20;
-static int argument_count;
-static char **arguments;
-
-static bool has(const char *word)
-{
-    return has_argument(argument_count, arguments, word);
-}
 
 __global__ void sweep(char *bytes, size_t size)
 {
@@ -142,15 +136,12 @@ static int touch_while_running()
 
 int main(int argc, char **argv)
 {
-    static const struct {
-        const char *name;
-        int (*run)();
-    } cases[] = {{"allocate", steps},  {"threads", threads},     {"prefetch", prefetch},
-                 {"migrate", migrate}, {"ping-pong", ping_pong}, {"touch", touch_while_running}};
-    argument_count = argc;
-    arguments = argv;
-    for (const auto &each : cases)
-        if (argc > 1 && !strcmp(argv[1], each.name))
-            return each.run();
-    return 64;
+    test_case chosen = choose_case(argc, argv,
+                                   {{"allocate", steps},
+                                    {"threads", threads},
+                                    {"prefetch", prefetch},
+                                    {"migrate", migrate},
+                                    {"ping-pong", ping_pong},
+                                    {"touch", touch_while_running}});
+    return chosen.run();
 }
