@@ -9,6 +9,7 @@ import tarfile
 from pathlib import Path
 
 import pytest
+from command import require
 from evidence import SHELL, monitor_of, private_mounts
 from harness import ROOT, demo_scripts, line_of
 
@@ -145,7 +146,7 @@ def test_the_archive(harness, make, away, tmp_path):
 @pytest.mark.skipif(not (ROOT / ".git").exists(), reason="this is not a git checkout")
 def test_a_fresh_clone(harness, away, tmp_path):
     clone = tmp_path / "clone"
-    check("git", "clone", "--quiet", ROOT, clone)
+    check(require("git"), "clone", "--quiet", ROOT, clone)
     toolkit = ROOT / check(ROOT / "setup.sh", "find-cuda").strip()
     check("make", "-s", "-j2", f"CUDA_HOME={toolkit}", cwd=clone)
     assert check("git", "status", "--porcelain", cwd=clone) == ""
