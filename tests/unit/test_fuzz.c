@@ -113,7 +113,7 @@ static void render(const json_t *log)
     json_t *processes = json_pack("[oo]", story_digest(log, 0), story_digest(log, 1e10));
     json_t *jobs = merge_jobs(processes);
     EACH_ITEM (job, jobs) {
-        merge_print_job(out, job, &style);
+        merge_print_job(out, job, true, &style);
         html_job(out, job);
     }
     json_decref(processes);
