@@ -26,7 +26,9 @@ static const char system_sources[] =
     "*/include/cuda_runtime.h */include/cuda_runtime_api.h */include/crt/* */include/cccl/* "
     "*/include/thrust/* "
     "*/include/cub/* */include/cuda/std/* */include/pybind11/* *-packages/torch/include/* "
-    "*-packages/nvidia/* *.cudafe1.stub.c */gpushim.h";
+    "*-packages/nvidia/* *.cudafe1.stub.c */gpushim.h "
+    /* How nvcc spells its own headers in a toolkit with no targets folder, such as one made from wheels. */
+    "*/bin/..//include/*";
 
 static const char system_functions[] =
     "__cuda[A-Z]* libcu*_static_* __cudart[0-9]* cudart::* __device_stub__* *__wrapper__device_stub_* "

@@ -1,4 +1,5 @@
 /* Tests demangling and shortening, on names of the kinds that frameworks and hostile files hold. */
+#include "symbols/owners.h"
 #include "symbols/symbols.h"
 
 #include <setjmp.h>
@@ -148,9 +149,18 @@ static void any_bytes_shorten_to_one_line(void **state)
     }
 }
 
+static void a_toolkit_is_known_wherever_it_is(void **state)
+{
+    (void)state;
+    assert_true(is_system_source("/opt/kit/bin/../targets/x86_64-linux/include/device_atomic_functions.hpp"));
+    assert_true(is_system_source("/opt/kit/bin/..//include/device_atomic_functions.hpp"));
+    assert_false(is_system_source("/home/me/solver/bin/../include/kernels.cuh"));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_toolkit_is_known_wherever_it_is),
         cmocka_unit_test(demangling_keeps_parameters_and_drops_the_return_type),
         cmocka_unit_test(other_names_are_copied),
         cmocka_unit_test(short_names_lose_only_their_parameters),
