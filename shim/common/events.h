@@ -159,6 +159,7 @@ struct progress_event {
 struct order_event {
     uint64_t object, position, began;
     uint32_t stream, context;
+    uint8_t stream_kind; /* of a record */
 };
 
 /* `object` was made from `source`, edited, or destroyed. */

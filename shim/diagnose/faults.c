@@ -41,8 +41,9 @@ static const struct work *last_candidate(const struct diagnosis *diagnosis, cons
     const struct stream *blocker = waits_blocker(&diagnosis->model->streams, stream);
     if (!blocker)
         return waits_last_suspect(stream);
-    bool surely_held =
-        blocker->pending > blocker->finished && stream->queue->event.position == stream->pending;
+    bool surely_held = blocker->pending > blocker->finished &&
+                       stream->queue->event.position == stream->pending &&
+                       !waits_order_in_doubt(stream, blocker);
     return surely_held ? NULL : stream->queue->prev;
 }
 
@@ -85,13 +86,28 @@ static void survey(const struct diagnosis *diagnosis, struct verdict *verdict, j
     }
 }
 
+/* A launch enters the model when its call returns, and its kernel can fault before that. */
+static bool launch_was_open(const struct diagnosis *diagnosis)
+{
+    const struct pending_fault *fault = &diagnosis->fault;
+    const struct model *model = diagnosis->model;
+    for (const struct open_call *call = model->calls; call < model->calls + model->call_count; call++) {
+        enum family family = call_rows[call->row].family;
+        bool launches = family == FAMILY_LAUNCH || (family == FAMILY_WORK && call->kind == WORK_GRAPH);
+        if (launches && call->context == fault->event.context && call->began < fault->time &&
+            !(fault->noticed && call->thread == fault->noticed_by.thread))
+            return true;
+    }
+    return false;
+}
+
 void fault_report(struct diagnosis *diagnosis)
 {
     struct pending_fault *fault = &diagnosis->fault;
     struct model *model = diagnosis->model;
     if (!fault->open)
         return;
-    struct verdict verdict = {0};
+    struct verdict verdict = {.hidden = launch_was_open(diagnosis)};
     survey(diagnosis, &verdict, NULL);
     const struct work *work = verdict.likeliest;
     json_t *finding = finding_new(FINDING_device_fault, model_seconds(model, fault->time),

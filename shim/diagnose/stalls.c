@@ -22,7 +22,8 @@ struct stall {
     enum stage stage;
     uint64_t began, quiet_since;
     bool present;
-    json_t *subject; /* if it was reported */
+    struct stall_key listed_with; /* the stall whose report has only mentioned it, if `is_stream` */
+    json_t *subject;              /* if it was reported */
     UT_hash_handle hh;
 };
 
@@ -82,6 +83,7 @@ static json_t *begin_stall(struct diagnosis *diagnosis, struct stall *stall, enu
     put_flag(finding, "device_dump", diagnosis->model->watching[TOPIC_DEVICE_DUMP]);
     stall->stage = kind == FINDING_slow_progress ? SLOW : STUCK;
     stall->quiet_since = diagnosis->model->now;
+    stall->listed_with = (struct stall_key){0};
     return finding;
 }
 
@@ -180,8 +182,10 @@ static bool put_other_stalls(struct diagnosis *diagnosis, json_t *finding, const
             model_running_time(model, stream_since(stream)) < diagnosis->options->timeout / 2)
             continue;
         struct stall *stall = stall_for(diagnosis, key_of(stream), stream_since(stream));
-        if (stall->stage == WATCHED)
+        if (stall->stage == WATCHED) {
             stall->stage = is_excused(diagnosis, stream) ? EXCUSED : stage;
+            stall->listed_with = key_of(root);
+        }
         if (stall->stage == EXCUSED)
             continue;
         earlier |= stream_since(stream) < stream_since(root) + MILLISECOND;
@@ -190,6 +194,18 @@ static bool put_other_stalls(struct diagnosis *diagnosis, json_t *finding, const
     }
     put_list(finding, "also_stalled", others);
     return earlier;
+}
+
+static bool add_racers(const struct model *model, json_t *finding, const struct stream *root)
+{
+    bool raced = false;
+    EACH (stream, model->streams.by_id) {
+        if (stream == root || !stream->queue || !waits_order_in_doubt(stream, root))
+            continue;
+        add_candidate(finding, model, stream->queue);
+        raced = true;
+    }
+    return raced;
 }
 
 static void report_stream(struct diagnosis *diagnosis, struct stall *stall, const struct stream *stream)
@@ -202,14 +218,26 @@ static void report_stream(struct diagnosis *diagnosis, struct stall *stall, cons
     for (const struct work *work = stream->queue; work != last->next; work = work->next)
         if (work != subject)
             add_candidate(finding, model, work);
+    bool raced = add_racers(model, finding, stream);
     bool crowded = put_other_stalls(diagnosis, finding, stream, stall->stage);
-    put(finding, "certain", json_boolean(last == stream->queue && !hidden && !crowded));
+    put(finding, "certain", json_boolean(last == stream->queue && !hidden && !raced && !crowded));
     put_flag(finding, "unseen_work", hidden);
     put_waiters(model, finding, stream);
     if (slow)
         put_page_movement(diagnosis, finding);
     put(finding, "threads", diagnosis->surroundings.threads(diagnosis->surroundings.data));
     finish_stall(diagnosis, stall, finding);
+}
+
+/* Once the stall that it was listed with is over, it has had room to run, and its time starts again. */
+static void keep_watching(const struct diagnosis *diagnosis, struct stall *stall)
+{
+    stall->present = true;
+    if (!stall->listed_with.is_stream || stall->stage == EXCUSED || find_stall(diagnosis, stall->listed_with))
+        return;
+    stall->listed_with = (struct stall_key){0};
+    stall->stage = WATCHED;
+    stall->quiet_since = diagnosis->model->now;
 }
 
 static void check_streams(struct diagnosis *diagnosis)
@@ -219,7 +247,7 @@ static void check_streams(struct diagnosis *diagnosis)
     EACH (stream, model->streams.by_id) {
         struct stall *stall = stream->queue ? find_stall(diagnosis, key_of(stream)) : NULL;
         if (stall)
-            stall->present = true;
+            keep_watching(diagnosis, stall);
         if (!stream_known_busy(stream))
             continue;
         if (!is_root(model, stream))

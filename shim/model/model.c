@@ -209,7 +209,7 @@ static void apply_to_work(struct model *model, const struct event *event, struct
         streams_progress(&model->streams, &event->progress, time);
         break;
     case EVENT_RECORDED:
-        streams_record(&model->streams, &event->order);
+        streams_record(&model->streams, &event->order, event->header.thread);
         break;
     case EVENT_SYNCED:
         streams_synced(&model->streams, &event->order, time);

@@ -6,8 +6,8 @@
 enum { RECENT_LIMIT = 3, QUEUE_LIMIT = 1 << 16, ENDED_LIMIT = 8 };
 
 struct recorded_event {
-    uint64_t handle, position;
-    uint32_t stream;
+    uint64_t handle;
+    struct point point;
     UT_hash_handle hh;
 };
 
@@ -113,6 +113,63 @@ static void advance(struct stream *stream, uint64_t finished, uint64_t time)
     stream->advanced = time;
 }
 
+struct point work_point(const struct work *work)
+{
+    return (struct point){work->event.position,   work->order,         work->barrier,
+                          work->event.stream,     work->event.context, work->origin.thread,
+                          work->event.stream_kind};
+}
+
+bool point_follows(const struct point *point, const struct work *work)
+{
+    enum stream_kind kind = work->event.stream_kind;
+    if (!point->stream || point->stream == work->event.stream)
+        return point->stream && work->event.position <= point->position;
+    if (point->context != work->event.context || point->kind == STREAM_NON_BLOCKING ||
+        kind == STREAM_NON_BLOCKING)
+        return false;
+    bool across = (point->kind == STREAM_LEGACY) != (kind == STREAM_LEGACY);
+    return work->order <= (across ? point->order : point->barrier);
+}
+
+/* The program may end before the next poll, so a wait also finishes what its point followed. Only within one
+ * thread is the order across streams sure. */
+static void advance_to_point(struct streams *streams, struct point point, uint64_t began, uint64_t time)
+{
+    EACH (stream, streams->by_id) {
+        uint64_t finished = 0;
+        for (const struct work *work = stream->queue;
+             work && work->origin.time <= began && point_follows(&point, work) &&
+             (stream->id == point.stream || work->origin.thread == point.thread);
+             work = work->next)
+            finished = work->event.position;
+        advance(stream, finished, time);
+    }
+}
+
+/* The same for a stream's work up to a position, and for the events that it waited for. */
+static void advance_waited(struct streams *streams, struct stream *stream, uint64_t limit, uint64_t began,
+                           uint64_t time)
+{
+    struct point last = {0};
+    while (stream->queue) {
+        const struct work *work = stream->queue;
+        while (work->next && !work->awaited.stream && work->next->event.position <= limit &&
+               work->next->origin.time <= began)
+            work = work->next;
+        if (work->event.position > limit || work->origin.time > began ||
+            work->event.position <= stream->finished)
+            break;
+        struct point awaited = work->awaited;
+        last = work_point(work);
+        advance(stream, last.position, time);
+        if (awaited.stream)
+            advance_to_point(streams, awaited, began, time);
+    }
+    if (last.stream && last.kind != STREAM_NON_BLOCKING)
+        advance_to_point(streams, last, began, time);
+}
+
 static void number(struct streams *streams, struct work *work)
 {
     work->order = ++streams->works;
@@ -130,8 +187,9 @@ const struct work *streams_add(struct streams *streams, struct work *work)
     struct stream *stream = stream_for(streams, &work->event);
     uint64_t position = work->event.position;
     number(streams, work);
+    work->barrier = stream->context->barrier;
     if (work->event.kind == WORK_WAIT_EVENT)
-        streams_event_position(streams, work->event.object, &work->awaited.stream, &work->awaited.position);
+        work->awaited = streams_event_point(streams, work->event.object);
     stream->submitted = position > stream->submitted ? position : stream->submitted;
 
     /* Two threads' events may arrive in either order, and even after the mark that covers them. */
@@ -150,7 +208,7 @@ const struct work *streams_add(struct streams *streams, struct work *work)
     DL_APPEND_ELEM(stream->queue, before, work);
     stream->queued++;
     if ((work->event.flags & (WORK_FINISHED | WORK_RACED)) == WORK_FINISHED)
-        advance(stream, position, work->origin.time);
+        advance_waited(streams, stream, position, UINT64_MAX, work->origin.time);
     return work;
 }
 
@@ -185,18 +243,14 @@ static struct recorded_event *find_event(const struct streams *streams, uint64_t
     return recorded;
 }
 
-bool streams_event_position(const struct streams *streams, uint64_t handle, uint32_t *stream,
-                            uint64_t *position)
+struct point streams_event_point(const struct streams *streams, uint64_t handle)
 {
     const struct recorded_event *recorded = find_event(streams, handle);
-    if (!recorded || !recorded->stream)
-        return false;
-    *stream = recorded->stream;
-    *position = recorded->position;
-    return true;
+    return recorded ? recorded->point : (struct point){0};
 }
 
-void streams_record(struct streams *streams, const struct order_event *event)
+/* A record on the default stream is no work, yet orders the blocking streams as work there does. */
+void streams_record(struct streams *streams, const struct order_event *event, uint32_t thread)
 {
     struct recorded_event *recorded = find_event(streams, event->object);
     if (!recorded) {
@@ -204,8 +258,19 @@ void streams_record(struct streams *streams, const struct order_event *event)
         recorded->handle = event->object;
         HASH_ADD(hh, streams->events, handle, sizeof recorded->handle, recorded);
     }
-    recorded->stream = event->stream;
-    recorded->position = event->position;
+    recorded->point = (struct point){0};
+    if (!event->stream)
+        return;
+    struct context *context = streams_context(streams, event->context);
+    if (event->stream_kind == STREAM_LEGACY)
+        context->barrier = streams->works;
+    recorded->point = (struct point){event->position,
+                                     streams->works,
+                                     context->barrier,
+                                     event->stream,
+                                     event->context,
+                                     thread,
+                                     event->stream_kind % STREAM_KINDS};
 }
 
 void streams_forget_event(struct streams *streams, uint64_t handle)
@@ -218,32 +283,31 @@ void streams_forget_event(struct streams *streams, uint64_t handle)
 }
 
 /* What was queued before a successful wait began has finished. */
-static void advance_to_time(struct stream *stream, uint64_t limit, uint64_t began, uint64_t time)
+static void advance_to_time(struct stream *stream, uint64_t began, uint64_t time)
 {
     uint64_t finished = 0;
-    for (const struct work *work = stream->queue;
-         work && work->origin.time <= began && work->event.position <= limit; work = work->next)
+    for (const struct work *work = stream->queue; work && work->origin.time <= began; work = work->next)
         finished = work->event.position;
     advance(stream, finished, time);
 }
 
 void streams_synced(struct streams *streams, const struct order_event *event, uint64_t time)
 {
-    uint32_t id = event->stream;
-    uint64_t position = event->position;
     if (event->context) {
         streams_context(streams, event->context)->synced = event->began;
         EACH (stream, streams->by_id)
             if (stream->context->id == event->context)
-                advance_to_time(stream, UINT64_MAX, event->began, time);
+                advance_to_time(stream, event->began, time);
         return;
     }
     /* Another thread may have recorded the event again meanwhile, which the time limit allows for. */
-    if (event->object)
-        streams_event_position(streams, event->object, &id, &position);
-    struct stream *stream = streams_find(streams, id);
+    struct point recorded = event->object ? streams_event_point(streams, event->object) : (struct point){0};
+    struct stream *stream = streams_find(streams, recorded.stream ? recorded.stream : event->stream);
     if (stream)
-        advance_to_time(stream, position, event->began, time);
+        advance_waited(streams, stream, recorded.stream ? recorded.position : event->position, event->began,
+                       time);
+    if (recorded.stream && recorded.kind != STREAM_NON_BLOCKING)
+        advance_to_point(streams, recorded, event->began, time);
 }
 
 void streams_end(struct streams *streams, const struct order_event *event)

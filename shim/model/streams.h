@@ -6,7 +6,8 @@
 struct context {
     uint32_t id;
     bool faulted, fault_reported;
-    uint64_t synced; /* when the last successful wait for all of it began */
+    uint64_t barrier; /* as in a point */
+    uint64_t synced;  /* when the last successful wait for all of it began */
     UT_hash_handle hh;
 };
 
@@ -39,7 +40,7 @@ struct streams {
 const struct work *streams_add(struct streams *streams, struct work *work);
 
 void streams_progress(struct streams *streams, const struct progress_event *event, uint64_t time);
-void streams_record(struct streams *streams, const struct order_event *event);
+void streams_record(struct streams *streams, const struct order_event *event, uint32_t thread);
 void streams_forget_event(struct streams *streams, uint64_t handle);
 void streams_synced(struct streams *streams, const struct order_event *event, uint64_t time);
 void streams_end(struct streams *streams, const struct order_event *event);
@@ -50,9 +51,12 @@ void streams_free(struct streams *streams);
 struct stream *streams_find(const struct streams *streams, uint32_t id);
 struct context *streams_context(struct streams *streams, uint32_t id);
 
-/* False if the event's record was not seen. */
-bool streams_event_position(const struct streams *streams, uint64_t handle, uint32_t *stream,
-                            uint64_t *position);
+/* Where the event was last recorded. */
+struct point streams_event_point(const struct streams *streams, uint64_t handle);
+struct point work_point(const struct work *work);
+
+/* Whether the point is reached only once the work has finished. */
+bool point_follows(const struct point *point, const struct work *work);
 
 /* Whether a mark shows that its oldest work is unfinished. Work with no mark behind it is unknown, never
  * stuck. */

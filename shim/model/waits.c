@@ -27,6 +27,21 @@ static struct stream *stream_that_will(const struct streams *streams, const stru
     return NULL;
 }
 
+/* A stream other than `own` whose unfinished work is ahead of the point. */
+static struct stream *stream_ahead_of(const struct streams *streams, const struct point *point,
+                                      const struct stream *own)
+{
+    struct stream *first = point->stream == own->id ? NULL : streams_find(streams, point->stream);
+    if (first && first->queue && point_follows(point, first->queue))
+        return first;
+    if (!point->stream || point->kind == STREAM_NON_BLOCKING)
+        return NULL;
+    EACH (other, streams->by_id)
+        if (other != own && other->queue && point_follows(point, other->queue))
+            return other;
+    return NULL;
+}
+
 static struct stream *awaited_by(const struct streams *streams, const struct stream *stream,
                                  const struct work *work)
 {
@@ -34,10 +49,7 @@ static struct stream *awaited_by(const struct streams *streams, const struct str
         return stream_that_will(streams, stream, WORK_WRITE_VALUE, work->event.object);
     if (work->event.kind == WORK_WAIT_SEMAPHORE)
         return stream_that_will(streams, stream, WORK_SIGNAL_SEMAPHORE, work->event.object);
-    struct stream *other = work->awaited.stream ? streams_find(streams, work->awaited.stream) : NULL;
-    return other && other != stream && other->queue && other->queue->event.position <= work->awaited.position
-               ? other
-               : NULL;
+    return stream_ahead_of(streams, &work->awaited, stream);
 }
 
 static bool ordered_by_default(const struct stream *a, const struct stream *b)
@@ -60,10 +72,14 @@ struct stream *waits_blocker(const struct streams *streams, const struct stream 
         work = work->next;
     } while (work && work->event.position <= stream->pending);
 
-    EACH (other, streams->by_id)
-        if (other->queue && other->queue->order < stream->queue->order && ordered_by_default(stream, other))
-            return other;
-    return NULL;
+    struct point oldest = work_point(stream->queue);
+    return stream_ahead_of(streams, &oldest, stream);
+}
+
+bool waits_order_in_doubt(const struct stream *stream, const struct stream *blocker)
+{
+    struct point oldest = work_point(stream->queue);
+    return point_follows(&oldest, blocker->queue) && oldest.thread != blocker->queue->origin.thread;
 }
 
 struct stream *waits_root(const struct streams *streams, struct stream *stream)
@@ -83,14 +99,13 @@ struct stream *waits_root(const struct streams *streams, struct stream *stream)
 bool waits_call_on(const struct streams *streams, const struct open_call *call, const struct stream *stream)
 {
     unsigned flags = call_rows[call->row].flags;
-    uint32_t recorded_on;
-    uint64_t position;
     if (!stream->queue)
         return false;
-    if (flags & WAITS_EVENT)
-        return streams_event_position(streams, call->object, &recorded_on, &position)
-                   ? stream->id == recorded_on && stream->queue->event.position <= position
-                   : stream->context->id == call->context;
+    if (flags & WAITS_EVENT) {
+        struct point recorded = streams_event_point(streams, call->object);
+        return recorded.stream ? point_follows(&recorded, stream->queue)
+                               : stream->context->id == call->context;
+    }
     if (flags & (WAITS_CONTEXT | MAY_FILL))
         return stream->context->id == call->context || (!call->context && flags & WAITS_CONTEXT);
     if (!(flags & WAITS_STREAM))

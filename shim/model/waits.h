@@ -11,6 +11,10 @@ const struct work *waits_last_suspect(const struct stream *stream);
 /* The stream whose unfinished work holds this one up, or NULL. */
 struct stream *waits_blocker(const struct streams *streams, const struct stream *stream);
 
+/* Two threads' work may reach the driver in one order, and be recorded or marked in the other. Across the
+ * default stream, the stream that seems to wait may then be the one that runs. Neither queue may be empty. */
+bool waits_order_in_doubt(const struct stream *stream, const struct stream *blocker);
+
 /* Follows blockers to the end. Streams that wait for each other in a circle are each their own root. */
 struct stream *waits_root(const struct streams *streams, struct stream *stream);
 

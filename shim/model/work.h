@@ -3,18 +3,25 @@
 
 #include "model/kernels.h"
 
+/* A place in a stream, with what the default stream's ordering puts ahead of it. */
+struct point {
+    uint64_t position;
+    uint64_t order;   /* of the newest work by then */
+    uint64_t barrier; /* the same, when an event was last recorded on the context's default stream */
+    uint32_t stream, context, thread; /* stream 0 is a place that is not known */
+    enum stream_kind kind;
+};
+
 struct work {
     struct work_event event;
     struct origin origin;
     struct kernel *kernel;
-    struct graph *graph; /* held */
-    uint64_t order;      /* among all work */
-    uint64_t launch;     /* among launches, from 1; otherwise 0 */
-    uint64_t collective; /* among NCCL's launches, likewise */
-    struct {
-        uint32_t stream;
-        uint64_t position;
-    } awaited; /* where the event that it waits for was recorded */
+    struct graph *graph;  /* held */
+    uint64_t order;       /* among all work */
+    uint64_t launch;      /* among launches, from 1; otherwise 0 */
+    uint64_t collective;  /* among NCCL's launches, likewise */
+    uint64_t barrier;     /* as in a point */
+    struct point awaited; /* where the event that it waits for was recorded */
     struct work *prev, *next;
     size_t argument_size;
     unsigned char arguments[];

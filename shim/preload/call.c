@@ -9,6 +9,7 @@
 #include "preload/families.h"
 #include "preload/lookup.h"
 #include "preload/marks.h"
+#include "preload/poller.h"
 #include "preload/queue.h"
 #include "preload/session.h"
 #include "preload/stacks.h"
@@ -110,6 +111,14 @@ static void locate(struct call *call, CUcontext current)
         call->open.stream = call->stream->id;
 }
 
+static void prepare_to_block(struct call *call)
+{
+    if (call->row->flags & (WAITS_STREAM | WAITS_EVENT | WAITS_CONTEXT))
+        marks_cover_tails(call);
+    if (call->row->flags & LOADS)
+        poller_hinder(call);
+}
+
 static bool enter(struct call *call, enum call_id id, const void *parameters, const CUcontext *from_callback,
                   const char *kernel_name)
 {
@@ -147,8 +156,8 @@ static bool enter(struct call *call, enum call_id id, const void *parameters, co
         steps[row->family].before(call);
     if (recording && !(row->flags & QUIET)) {
         thread_publish(&call->open);
-        if (row->flags & (WAITS_STREAM | WAITS_EVENT | WAITS_CONTEXT))
-            marks_cover_tails(call);
+        if (row->flags & (WAITS_STREAM | WAITS_EVENT | WAITS_CONTEXT | LOADS))
+            prepare_to_block(call);
     }
     self.in_driver_call = true;
     return true;
@@ -187,6 +196,8 @@ bool call_enter_from_callback(struct call *call, enum call_id id, const void *pa
 static void leave(struct call *call)
 {
     self.in_driver_call = false;
+    if (call->hinders)
+        poller_unhinder();
     if (steps[call->row->family].after)
         steps[call->row->family].after(call);
     if (!call->recording)

@@ -22,6 +22,7 @@ struct call {
     bool may_call_cuda; /* false inside any callback */
     bool capturing;
     bool refused; /* by GPUSHIM_MANAGED_LIMIT: the driver is not to be called */
+    bool hinders; /* the poller */
     bool counted; /* towards the managed memory in use */
 };
 

@@ -11,6 +11,7 @@ struct context {
     _Atomic uint32_t id;
     _Atomic int device;
     atomic_bool faulted;
+    _Atomic uint64_t faulted_at;   /* when that was first seen */
     atomic_bool may_be_ending;     /* the driver may already have given its streams' handles to others */
     _Atomic bool legacy_went_last; /* which side of the default stream's ordering had the last work */
     pthread_mutex_t pool_lock;

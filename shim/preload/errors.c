@@ -56,6 +56,8 @@ void errors_start(void)
 
 void errors_fault_seen(struct context *context, int result, uint64_t good_poll, uint64_t failing_poll)
 {
+    if (context && !context->faulted)
+        context->faulted_at = clock_now();
     if (context && atomic_exchange(&context->faulted, true))
         return;
     EMIT(FAULT, (&(struct fault_event){good_poll, failing_poll, context ? context->id : 0, result,

@@ -3,6 +3,7 @@
 #include "preload/families.h"
 
 #include "preload/managed.h"
+#include "preload/poller.h"
 #include "preload/queue.h"
 #include "preload/thread.h"
 
@@ -15,6 +16,8 @@ static struct memory_event describe(const struct call *call)
 
 void allocate_before(struct call *call)
 {
+    if (!(call->row->flags & (QUIET | ON_STREAM)))
+        poller_hinder(call);
     if (call->request.kind == MEMORY_MANAGED)
         managed_reserve(call);
 }

@@ -19,21 +19,33 @@ enum { IDLE_ROUNDS = 4, CROWD = 3 };
 enum { ABSENT, POLLING, DOZING };
 
 static _Atomic uint32_t state, alarm_bell;
-static _Atomic int parked;
+static _Atomic int parked, hindrances;
 static _Atomic uint64_t rounds;
 static atomic_bool stopped, round_given_up;
 static const struct context *_Atomic querying;
 static pthread_mutex_t round_lock = PTHREAD_MUTEX_INITIALIZER;
 
+/* `asked` is when the query reached the GPU, at the latest: behind a call that may hold the driver's lock,
+ * that can be as late as its return. */
+static CUresult query(CUevent event, uint64_t *asked)
+{
+    *asked = clock_now();
+    bool hindered = hindrances > 0;
+    CUresult result = DRIVER(cuEventQuery, event);
+    if (hindered)
+        *asked = clock_now();
+    return result;
+}
+
 /* Finds the first unfinished mark in [*low, high]. It starts where the stream's last pace would put it and
  * gallops outwards, so a stream that is standing still takes one query, and a steady one two or three. */
-static CUresult gallop(const struct stream *stream, uint32_t *low, uint32_t high)
+static CUresult gallop(const struct stream *stream, uint32_t *low, uint32_t high, uint64_t *asked)
 {
     uint32_t offset = stream->pace ? stream->pace - 1 : 0;
     bool rose = false, fell = false;
     for (uint32_t step = 1; *low != high; step *= 4) {
         uint32_t span = high - *low, probe = *low + (offset < span ? offset : span - 1);
-        CUresult result = DRIVER(cuEventQuery, stream->marks[probe % MARK_LIMIT].event);
+        CUresult result = query(stream->marks[probe % MARK_LIMIT].event, asked);
         if (result == CUDA_SUCCESS) {
             *low = probe + 1;
             rose = true;
@@ -56,14 +68,14 @@ static bool poll_stream(struct stream *stream, uint64_t good_poll)
     struct context *context = stream->context;
     if (polled == placed || !context || context->faulted)
         return false;
-    uint64_t began = clock_now();
+    uint64_t asked = 0;
     querying = context;
-    CUresult result = round_given_up ? CUDA_ERROR_NOT_READY : gallop(stream, &first, placed);
+    CUresult result = round_given_up ? CUDA_ERROR_NOT_READY : gallop(stream, &first, placed, &asked);
     querying = NULL;
     if (result == CUDA_ERROR_NOT_READY)
         return true;
     if (errors_is_fatal(result)) {
-        errors_fault_seen(context, result, good_poll, began);
+        errors_fault_seen(context, result, good_poll, asked);
         return false;
     }
     stream->pace = first - polled;
@@ -193,6 +205,17 @@ void poller_park(const struct context *ending)
     round_given_up = true;
     while (ending && querying == ending)
         thread_nap(POLL_PERIOD);
+}
+
+void poller_hinder(struct call *call)
+{
+    call->hinders = true;
+    hindrances++;
+}
+
+void poller_unhinder(void)
+{
+    hindrances--;
 }
 
 void poller_resume(void)

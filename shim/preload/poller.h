@@ -12,6 +12,12 @@ struct context;
 void poller_park(const struct context *ending);
 void poller_resume(void);
 
+/* For a call that may hold the driver's lock for long, so that a query sees a later state than its start
+ * suggests. Once for a call, whose leaving undoes it. */
+struct call;
+void poller_hinder(struct call *call);
+void poller_unhinder(void);
+
 /* For good, at exit. */
 void poller_stop(void);
 bool poller_stopped(void);

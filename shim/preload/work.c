@@ -5,6 +5,7 @@
 #include "preload/errors.h"
 #include "preload/kernels.h"
 #include "preload/marks.h"
+#include "preload/poller.h"
 #include "preload/queue.h"
 #include "preload/session.h"
 #include "preload/thread.h"
@@ -26,8 +27,10 @@ void launch_before(struct call *call)
 {
     call->kernel = kernel_find(call);
     call->open.object = call->kernel ? call->kernel->name_id : 0;
-    if (call->kernel && !call->kernel->learned)
+    if (call->kernel && !call->kernel->learned) {
         call->open.flags |= SLOT_FIRST_LAUNCH;
+        poller_hinder(call);
+    }
     work_before(call);
 }
 
@@ -78,9 +81,11 @@ void work_after(struct call *call)
     if (call->kernel && (!call->kernel->learned || !queued) && !errors_is_fatal(call->result) &&
         call->result != CUDA_ERROR_INVALID_HANDLE)
         kernel_learn(call);
-    /* Under CUDA_LAUNCH_BLOCKING a launch returns when its kernel ends, and with its kernel's own fault. */
+    /* Under CUDA_LAUNCH_BLOCKING a launch returns when its kernel ends, and with its kernel's own fault,
+     * which the poller may have seen meanwhile. */
     bool blocked = session.launches_block && call->request.kind == WORK_KERNEL;
-    bool faulted = blocked && errors_is_fatal(call->result) && call->stream && !call->context->faulted;
+    bool faulted = blocked && errors_is_fatal(call->result) && call->stream &&
+                   (!call->context->faulted || call->context->faulted_at > call->began);
     if (blocked && queued)
         call->request.work_flags |= WORK_FINISHED;
     if ((queued && (call->stream || call->graph)) || faulted)
@@ -101,6 +106,8 @@ void record_after(struct call *call)
     struct order_event event = {.object = call->request.object, .stream = call->open.stream};
     if (call->stream) {
         event.position = call->stream->submitted;
+        event.context = call->open.context;
+        event.stream_kind = call->stream->kind;
         /* Another stream may wait here, and only marked work can be named as what it waits for. */
         if (call->may_call_cuda)
             marks_cover_tail(call->stream);

@@ -83,8 +83,11 @@ static CUresult launch(CUfunction function, const CUlaunchConfig *config, bool c
     TRY(keep_arguments(work.kernel, parameters, extra, &work));
     if (stream->capture)
         return work_submit(stream, &work, NULL);
-    TRY(obey(launch_apply_script(work.kernel, &work)));
+    const struct rule *rule = launch_apply_script(work.kernel, &work);
+    TRY(obey(rule));
     TRY(stream_submit(config->hStream, &work));
+    if (rule->linger)
+        pause_unlocked(rule->linger);
     return settings.launch_blocking ? stream_synchronize(config->hStream) : CUDA_SUCCESS;
 }
 

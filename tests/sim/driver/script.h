@@ -14,7 +14,7 @@ struct rule {
     _Atomic uint64_t seen;
     uint64_t take, take_argument; // take_argument counts from 1; 0 is none
     uint64_t fault, migrate, thrash;
-    uint64_t block, spin, lock, jit, wait, fail;
+    uint64_t block, linger, spin, lock, jit, wait, fail;
 };
 
 struct settings {
