@@ -1,0 +1,141 @@
+/* stuck-kernel, or slow-progress: a timeout for each stream that waits for no other. */
+#include "diagnose/stalls.h"
+
+#include "diagnose/suspects.h"
+#include "model/waits.h"
+
+static bool call_waits_behind(const struct model *model, const struct open_call *call,
+                              const struct stream *root)
+{
+    EACH (stream, model->streams.by_id)
+        if (waits_call_on(&model->streams, call, stream) && waits_root(&model->streams, stream) == root)
+            return true;
+    return false;
+}
+
+static void put_waiters(const struct model *model, json_t *finding, const struct stream *root)
+{
+    json_t *calls = json_array(), *streams = json_array();
+    for (const struct open_call *call = model->calls; call < model->calls + model->call_count; call++) {
+        /* A launch caught in passing is not waiting. */
+        bool lingers = model_running_time(model, call->began) > 20 * MILLISECOND;
+        if (lingers && json_array_size(calls) < WAITERS_SHOWN && call_waits_behind(model, call, root))
+            json_array_append_new(calls, describe_call(model, call, FULL));
+    }
+    EACH (stream, model->streams.by_id) {
+        if (stream == root || !stream->queue || json_array_size(streams) == WAITERS_SHOWN ||
+            waits_root(&model->streams, stream) != root)
+            continue;
+        const struct work *first = stream->queue;
+        while (first->next && !first->launch)
+            first = first->next;
+        json_array_append_new(streams, describe_work(model, first, FULL));
+    }
+    put(finding, "waiting_calls", calls);
+    put(finding, "waiting_streams", streams);
+    put_number(finding, "queued_behind", (int64_t)root->queued - 1);
+}
+
+static bool is_root(const struct model *model, struct stream *stream)
+{
+    return stream_known_busy(stream) && waits_root(&model->streams, stream) == stream;
+}
+
+/* Work on another stream of the device may be stuck too, or only waiting for room: nothing tells the two
+ * apart. */
+static bool put_other_stalls(struct diagnosis *diagnosis, json_t *finding, const struct stream *root,
+                             enum stage stage)
+{
+    struct model *model = diagnosis->model;
+    json_t *others = json_array();
+    bool earlier = false;
+    EACH (stream, model->streams.by_id) {
+        if (stream == root || stream->device != root->device || !is_root(model, stream) ||
+            model_running_time(model, stream_since(stream)) < diagnosis->options->timeout / 2)
+            continue;
+        struct stall *stall = stall_for(diagnosis, stall_key_of(stream), stream_since(stream));
+        if (stall->stage == WATCHED) {
+            stall->stage = stream_is_excused(diagnosis, stream) ? EXCUSED : stage;
+            stall->listed_with = stall_key_of(root);
+        }
+        if (stall->stage == EXCUSED)
+            continue;
+        earlier |= stream_since(stream) < stream_since(root) + MILLISECOND;
+        if (json_array_size(others) < WAITERS_SHOWN)
+            json_array_append_new(others, describe_work(model, stream->queue, FULL));
+    }
+    put_list(finding, "also_stalled", others);
+    return earlier;
+}
+
+static bool add_racers(const struct model *model, json_t *finding, const struct stream *root)
+{
+    bool raced = false;
+    EACH (stream, model->streams.by_id) {
+        if (stream == root || !stream->queue || !waits_order_in_doubt(stream, root))
+            continue;
+        add_candidate(finding, model, stream->queue);
+        raced = true;
+    }
+    return raced;
+}
+
+static void report_stream(struct diagnosis *diagnosis, struct stall *stall, const struct stream *stream)
+{
+    const struct model *model = diagnosis->model;
+    const struct work *last = waits_last_suspect(stream), *subject = likeliest_to_stall(stream);
+    bool slow = pages_are_moving(diagnosis), hidden = stream_may_hide_work(model, stream);
+    json_t *finding = stall_begin(diagnosis, stall, slow ? FINDING_slow_progress : FINDING_stuck_kernel,
+                                  describe_work(model, subject, FULL));
+    for (const struct work *work = stream->queue; work != last->next; work = work->next)
+        if (work != subject)
+            add_candidate(finding, model, work);
+    bool raced = add_racers(model, finding, stream);
+    bool crowded = put_other_stalls(diagnosis, finding, stream, stall->stage);
+    put(finding, "certain", json_boolean(last == stream->queue && !hidden && !raced && !crowded));
+    put_flag(finding, "unseen_work", hidden);
+    put_waiters(model, finding, stream);
+    if (slow)
+        put_page_movement(diagnosis, finding);
+    put(finding, "threads", diagnosis->surroundings.threads(diagnosis->surroundings.data));
+    stall_finish(diagnosis, stall, finding);
+}
+
+/* Once the stall that it was listed with is over, it has had room to run, and its time starts again. */
+static void keep_watching(const struct diagnosis *diagnosis, struct stall *stall)
+{
+    stall->present = true;
+    if (!stall->listed_with.is_stream || stall->stage == EXCUSED || stall_find(diagnosis, stall->listed_with))
+        return;
+    stall->listed_with = (struct stall_key){0};
+    stall->stage = WATCHED;
+    stall->quiet_since = diagnosis->model->now;
+}
+
+void stalled_streams_check(struct diagnosis *diagnosis)
+{
+    struct model *model = diagnosis->model;
+    struct stream *longest = NULL;
+    EACH (stream, model->streams.by_id) {
+        struct stall *stall = stream->queue ? stall_find(diagnosis, stall_key_of(stream)) : NULL;
+        if (stall)
+            keep_watching(diagnosis, stall);
+        if (!stream_known_busy(stream))
+            continue;
+        if (!is_root(model, stream))
+            stream->held = model->now;
+        else if (model_progress_known(model) &&
+                 model_running_time(model, stream_since(stream)) >= diagnosis->options->timeout &&
+                 stall_is_due(diagnosis, stall_for(diagnosis, stall_key_of(stream), stream_since(stream))) &&
+                 (!longest || stream_since(stream) < stream_since(longest)))
+            longest = stream;
+    }
+    /* Only a poll made after the time was up shows that the work did not finish in it. */
+    if (!longest || model->now > model->polled + 100 * MILLISECOND)
+        return;
+    struct stall *stall = stall_find(diagnosis, stall_key_of(longest));
+    if (stream_is_excused(diagnosis, longest))
+        stall->stage = EXCUSED;
+    else
+        report_stream(diagnosis, stall, longest);
+}

@@ -1,0 +1,48 @@
+/* What the timeouts for streams and for calls share. */
+#pragma once
+
+#include "diagnose/families.h"
+
+enum { WAITERS_SHOWN = 16 };
+
+enum stage { WATCHED, SLOW, STUCK, EXCUSED };
+
+/* A call from when it is first seen, or a stream's oldest work from when its time is up. */
+struct stall {
+    struct stall_key {
+        uint64_t owner, which; /* a thread and when its call began, or a stream and a position */
+        uint64_t is_stream;
+    } key;
+    enum stage stage;
+    uint64_t began, quiet_since;
+    bool present;
+    struct stall_key listed_with; /* the stall whose report has only mentioned it, if `is_stream` */
+    json_t *subject;              /* if it was reported */
+    UT_hash_handle hh;
+};
+
+struct stall *stall_find(const struct diagnosis *diagnosis, struct stall_key key);
+
+/* Makes it if need be, and keeps it through this check. */
+struct stall *stall_for(struct diagnosis *diagnosis, struct stall_key key, uint64_t began);
+
+struct stall_key stall_key_of(const struct stream *stream);
+bool stall_is_due(const struct diagnosis *diagnosis, struct stall *stall);
+bool pages_are_moving(const struct diagnosis *diagnosis);
+void put_page_movement(const struct diagnosis *diagnosis, json_t *finding);
+
+/* Counts it if so. */
+bool stall_is_suppressed(struct diagnosis *diagnosis, enum finding_kind kind, json_t *subject);
+
+bool work_is_declared(const struct model *model, const struct work *work);
+
+/* Any of the works that the stream may be at can excuse it. */
+bool stream_is_excused(struct diagnosis *diagnosis, const struct stream *stream);
+
+/* The first takes the subject, and the second takes the finding and submits it. */
+json_t *stall_begin(struct diagnosis *diagnosis, struct stall *stall, enum finding_kind kind,
+                    json_t *subject);
+void stall_finish(struct diagnosis *diagnosis, struct stall *stall, json_t *finding);
+
+void stalled_streams_check(struct diagnosis *diagnosis);
+void stalled_calls_check(struct diagnosis *diagnosis);
