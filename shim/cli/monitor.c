@@ -20,6 +20,7 @@
 #define STATE_PERIOD (250 * MILLISECOND)
 /* A sleep that overran by this much means that the monitor was frozen, most likely along with the program. */
 #define FROZEN_AFTER SECOND
+#define SAMPLE_FRESH_FOR (4 * TICK)
 #define ABORT_GRACE (5 * SECOND)
 
 enum { RELEASE_EVERY = 256 };
@@ -101,6 +102,7 @@ static void finish(struct monitor *monitor, const struct process_end *end)
 
 static void report_status(struct monitor *monitor, const struct origin *origin)
 {
+    intake_sample(&monitor->intake, monitor->model);
     json_t *line = log_new_line(&monitor->log, "status");
     json_object_update_new(line, describe_state(monitor->model, BRIEF));
     put(line, "asked", describe_origin(monitor->model, origin, BRIEF));
@@ -261,7 +263,10 @@ static void watch(struct monitor *monitor)
                 finish(monitor, &end);
             return;
         }
-        if (!monitor->finished && liveness == PROCESS_RUNNING && !monitor->intake.blocked_since &&
+        /* A slow disk or reader can hold the monitor up, and the calls that it sampled may have returned
+         * since. */
+        bool fresh = model->now < now + SAMPLE_FRESH_FOR;
+        if (fresh && !monitor->finished && liveness == PROCESS_RUNNING && !monitor->intake.blocked_since &&
             !device_dump_under_way(&monitor->dump, model))
             diagnose_tick(&monitor->diagnosis);
         if (!monitor->finished) {

@@ -2,6 +2,7 @@
 
 import pytest
 from checks import assert_silent, at, only, place, shown
+from harness import wait_until
 
 SOON = {"GPUSHIM_TIMEOUT": "500ms"}
 FAULT = "kernel wild fault=700"
@@ -74,3 +75,11 @@ def test_a_fault_from_a_launch_that_has_not_returned(run):
 def test_leaving_without_exit_once_the_work_is_done(run):
     result = run("misleading", ["leave"])
     assert (result.returncode, result.stderr) == (0, "")
+
+
+@pytest.mark.sim_only("it makes an allocation slow")
+def test_a_call_that_returned_while_the_monitor_was_held_up(run):
+    script = "call cuMemHostAlloc block=500ms; call cuMemAllocHost block=500ms"
+    result = run("misleading", ["clogged"], script=script, env={"GPUSHIM_TIMEOUT": "1.5s"})
+    wait_until(lambda: result.of_type("end"), 30, "the log to end")
+    assert (result.returncode, shown(result)) == (0, ["launch-refused"])

@@ -2,6 +2,7 @@
 #include "kernels.h"
 
 #include <cuda.h>
+#include <fcntl.h>
 #include <unistd.h>
 
 #include <thread>
@@ -93,8 +94,35 @@ static void finish_and_leave_at_once()
     _exit(0);
 }
 
+static void clog_stderr()
+{
+    int ends[2];
+    if (pipe2(ends, O_NONBLOCK) != 0)
+        exit(2);
+    while (write(ends[1], "x", 1) == 1)
+        continue;
+    dup2(ends[1], STDERR_FILENO);
+}
+
+// The report of the refused launch holds the monitor up, and the allocation returns meanwhile.
+static void return_while_the_monitor_is_busy()
+{
+    void *pinned;
+    std::thread allocating([&] { CHECK(cudaMallocHost(&pinned, 64)); });
+    usleep(200000);
+    increment<<<1, 2048>>>(values);
+    allocating.join();
+    for (int i = 0; i < 25; i++) {
+        usleep(100000);
+        CHECK(cudaDeviceSynchronize());
+    }
+    CHECK(cudaFreeHost(pinned));
+}
+
 int main(int argc, char **argv)
 {
+    if (has_argument(argc, argv, "clogged"))
+        clog_stderr();
     load_common_kernels();
     load(wild);
     CHECK(cudaMalloc(&values, 64 * sizeof *values));
@@ -110,6 +138,8 @@ int main(int argc, char **argv)
         fault_beside_a_copy();
     if (has_argument(argc, argv, "unreturned"))
         fault_before_its_launch_returns();
+    if (has_argument(argc, argv, "clogged"))
+        return_while_the_monitor_is_busy();
     if (has_argument(argc, argv, "leave"))
         finish_and_leave_at_once();
     CHECK(cudaDeviceSynchronize());
