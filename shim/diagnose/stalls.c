@@ -133,8 +133,8 @@ static void note_ends(struct diagnosis *diagnosis)
             put_seconds(finding, "seconds", model_running_time(diagnosis->model, stall->began));
             submit(diagnosis, finding);
         }
-        HASH_DEL(diagnosis->stalls,
-                 stall); /* NOLINT(clang-analyzer-unix.Malloc): it cannot follow uthash's links */
+        /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it cannot follow uthash's links */
+        HASH_DEL(diagnosis->stalls, stall);
         free_stall(stall);
     }
 }

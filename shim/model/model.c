@@ -165,7 +165,8 @@ bool model_progress_known(const struct model *model)
 
 double model_seconds(const struct model *model, uint64_t time)
 {
-    return time > model->began ? (double)((time - model->began) / 1000) / 1e6 : 0;
+    uint64_t microseconds = time > model->began ? (time - model->began) / 1000 : 0;
+    return (double)microseconds / 1e6;
 }
 
 static void add_device(struct model *model, const struct event *event)

@@ -319,6 +319,7 @@ void streams_end(struct streams *streams, const struct order_event *event)
     /* Nothing will ever be heard of the work behind its last mark. */
     while (stream->queue && stream->queue->prev->event.position > event->position) {
         struct work *last = stream->queue->prev;
+        /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): it cannot follow utlist's links */
         DL_DELETE(stream->queue, last);
         stream->queued--;
         streams_note_unseen(streams, last->origin.time);

@@ -44,7 +44,7 @@ void streams_record(struct streams *streams, const struct order_event *event, ui
 void streams_forget_event(struct streams *streams, uint64_t handle);
 void streams_synced(struct streams *streams, const struct order_event *event, uint64_t time);
 void streams_end(struct streams *streams, const struct order_event *event);
-void streams_end_context(struct streams *streams, uint32_t context);
+void streams_end_context(struct streams *streams, uint32_t id);
 void streams_note_unseen(struct streams *streams, uint64_t time);
 void streams_free(struct streams *streams);
 
