@@ -214,6 +214,7 @@ struct number_event {
     X(COUNTERS, number) /* records that CUPTI dropped; tail: counter_samples */                              \
     X(OVERSUBSCRIBED, oversubscribed)                                                                        \
     X(WORK, work)                                                                                            \
+    X(UNSEEN, number) /* work of a kind that is not followed */                                              \
     X(PROGRESS, progress)                                                                                    \
     X(RECORDED, order)                                                                                       \
     X(SYNCED, order)                                                                                         \

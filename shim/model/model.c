@@ -303,6 +303,9 @@ struct change model_apply(struct model *model, const struct event *event)
         model->pauses += event->number.value > 0 ? 1 : -1;
         streams_note_unseen(&model->streams, header->time);
         break;
+    case EVENT_UNSEEN:
+        streams_note_unseen(&model->streams, header->time);
+        break;
     case EVENT_GAP:
         model_note_gap(model, event->number.value, header->time);
         break;

@@ -46,6 +46,7 @@ static const struct {
     [FAMILY_ADVISE] = {NULL, advise_after},
     [FAMILY_LAUNCH] = {launch_before, work_after},
     [FAMILY_WORK] = {work_before, work_after},
+    [FAMILY_UNSEEN] = {NULL, unseen_after},
     [FAMILY_RECORD] = {NULL, record_after},
     [FAMILY_SYNC] = {sync_before, sync_after},
     [FAMILY_STREAM_END] = {stream_end_before, NULL},

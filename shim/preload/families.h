@@ -13,7 +13,8 @@ call_step retain_before, retain_after, release_before, release_after, create_aft
 call_step allocate_before, allocate_after, free_before, free_after, advise_after;
 
 /* work.c */
-call_step launch_before, work_before, work_after, record_after, sync_before, sync_after, stream_end_before;
+call_step launch_before, work_before, work_after, unseen_after, record_after, sync_before, sync_after,
+    stream_end_before;
 
 /* graphs.c */
 call_step capture_begin_before, capture_begin_after, capture_end_after, derive_after, edit_after,

@@ -99,6 +99,12 @@ void work_after(struct call *call)
     call->stream->left++;
 }
 
+void unseen_after(struct call *call)
+{
+    if (call->result == CUDA_SUCCESS)
+        EMIT(UNSEEN, &(struct number_event){0});
+}
+
 void record_after(struct call *call)
 {
     if (call->result != CUDA_SUCCESS)

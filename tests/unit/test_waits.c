@@ -5,6 +5,7 @@
 
 #include <cmocka.h>
 
+#include "diagnose/suspects.h"
 #include "model/model.h"
 #include "model/waits.h"
 
@@ -177,6 +178,19 @@ static void a_sync_retires_only_what_came_before_it(void **state)
     assert_int_equal(stream(LEFT)->queued, 1);
 }
 
+static void unfollowed_work_may_be_ahead_until_later_work_finishes(void **state)
+{
+    (void)state;
+    queue(LEFT, WORK_KERNEL);
+    progress(LEFT, 1, 0);
+    apply(EVENT_UNSEEN, (struct event){0});
+    queue(LEFT, WORK_KERNEL);
+    queue(LEFT, WORK_KERNEL);
+    assert_true(stream_may_hide_work(model, stream(LEFT)));
+    progress(LEFT, 2, 3);
+    assert_false(stream_may_hide_work(model, stream(LEFT)));
+}
+
 static void stopped_time_does_not_count(void **state)
 {
     (void)state;
@@ -199,6 +213,7 @@ int main(void)
         TEST(queued_work_explains_a_free_but_no_allocation),
         TEST(racing_and_overlapping_launches_are_all_suspects),
         TEST(a_sync_retires_only_what_came_before_it),
+        TEST(unfollowed_work_may_be_ahead_until_later_work_finishes),
         TEST(stopped_time_does_not_count),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -58,6 +58,10 @@ static void green_context(CUdevice device, CUdeviceptr buffer)
     CALL(cuDevResourceGenerateDesc, &description, &part, 1);
     CALL(cuGreenCtxCreate, &green, description, device, CU_GREEN_CTX_DEFAULT_STREAM);
     CALL(cuGreenCtxStreamCreate, &stream, green, CU_STREAM_NON_BLOCKING, 0);
+    CUevent event;
+    CALL(cuEventCreate, &event, CU_EVENT_DISABLE_TIMING);
+    CALL(cuEventRecord, event, NULL);
+    CALL(cuGreenCtxWaitEvent, green, event);
     CALL(cuMemsetD8Async, buffer, 1, 777, stream);
     CALL(cuStreamSynchronize, stream);
     CALL(cuStreamDestroy, stream);
