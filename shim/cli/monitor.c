@@ -17,7 +17,8 @@
 
 #define TICK (50 * MILLISECOND)
 #define IDLE_TICK (200 * MILLISECOND)
-#define STATE_PERIOD (250 * MILLISECOND)
+/* A killed log may be 0.25 s behind at most, and waking and writing take some of that. */
+#define STATE_PERIOD (200 * MILLISECOND)
 /* A sleep that overran by this much means that the monitor was frozen, most likely along with the program. */
 #define FROZEN_AFTER SECOND
 #define SAMPLE_FRESH_FOR (4 * TICK)

@@ -1,6 +1,7 @@
 """The logs survive a kill, belong to their owner, and keep to their size limit."""
 
 import array
+import itertools
 import os
 import random
 import re
@@ -76,6 +77,14 @@ def test_sigkill_of_both_leaves_a_log_a_quarter_of_a_second_behind(harness):
     )
     # On a busy machine a monitor may wait for a CPU, which no design can help.
     assert late <= KILLS // 4
+
+
+def test_the_next_state_is_due_before_the_quarter_second_is_up(start):
+    running = start("steps", ["tick"])
+    wait_until(lambda: running.logs and len(running.of_type("state")) > 10, 30, "states to be logged")
+    times = [state["t"] for state in running.of_type("state")]
+    # A busy machine lengthens gaps, so the shortest shows the schedule.
+    assert min(later - earlier for earlier, later in itertools.pairwise(times)) < 0.225
 
 
 def test_a_log_cut_anywhere_is_read(harness, tmp_path):
