@@ -1,6 +1,7 @@
 """What the tests of logs and of gpushim's own troubles share."""
 
 import contextlib
+import fcntl
 import json
 import re
 import signal
@@ -32,6 +33,18 @@ def monitor_of(running):
             ]:
                 return pid
     raise AssertionError("the run has no monitor")
+
+
+def wait_for_unlock(running):
+    """A killed monitor looks gone in /proc before its lock is, and a locked log reads as still running."""
+
+    def is_unlocked():
+        with open(running.logs[0]) as log, contextlib.suppress(BlockingIOError):
+            fcntl.flock(log, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            return True
+        return False
+
+    wait_until(is_unlocked, 30, "the monitor to let go of the log")
 
 
 def go_on(running, pause):

@@ -12,6 +12,7 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
+from evidence import wait_for_unlock
 from harness import line_of, wait_until
 
 MIB = 1 << 20
@@ -287,6 +288,7 @@ def test_a_log_that_was_cut_off_gives_the_same_summary(harness, level):
     running = harness.start("ledger", ["leaks", "wait"], **options)
     wait_until(lambda: live_blocks(running) == 6, 30, "a state with every block")
     os.kill(monitor_of(running), signal.SIGKILL)
+    wait_for_unlock(running)
     running.stop()
     cut = running.wait()
     assert not cut.of_type("summary")

@@ -10,7 +10,7 @@ import statistics
 import time
 
 import pytest
-from evidence import kinds, monitor_of, only_warning, report, report_data, run_in_shell, state_of
+from evidence import kinds, monitor_of, only_warning, report, report_data, run_in_shell, wait_for_unlock
 from harness import line_of, read_log, wait_until
 
 pytestmark = pytest.mark.sim_only("nothing here depends on the GPU")
@@ -33,8 +33,8 @@ def kill_at_random(harness, randomness, both):
             os.kill(monitor, signal.SIGKILL)
         os.kill(running.pid, signal.SIGKILL)
         deaths.append(time.monotonic())
-    # A dying process loses its /proc/PID/fd before it lets go of the log's lock.
-    wait_until(lambda: all(state_of(monitor) in "ZX" for monitor in monitors), 30, "the monitors to end")
+    for running in batch:
+        wait_for_unlock(running)
     return [(running.wait(), death) for running, death in zip(batch, deaths, strict=True)]
 
 
@@ -157,7 +157,7 @@ def test_past_the_limit_a_kill_still_finds_the_latest_state(harness):
     monitor = monitor_of(running)
     wait_until(lambda: b'"name":"spin"' in running.logs[0].read_bytes(), 30, "a state with the kernel")
     os.kill(monitor, signal.SIGKILL)
-    wait_until(lambda: state_of(monitor) in "ZX", 30, "the monitor to end")
+    wait_for_unlock(running)
     running.stop()
     last = report(harness, running.logs[0]).stdout
     assert f"while spin was unfinished, launched at steps.cu:{line_of('steps.cu', 'long')}" in last
