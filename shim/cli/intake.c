@@ -129,6 +129,7 @@ void intake_sample(struct intake *intake, struct model *model)
         if (reading != VALID)
             continue;
         changed |= memcmp(&model->calls[count], &call, sizeof call) != 0;
+        intake->slot_of[count] = (uint16_t)i;
         model->calls[count++] = call;
     }
     model->changes += changed || count != model->call_count;
@@ -147,4 +148,18 @@ void intake_sample(struct intake *intake, struct model *model)
     model->changes += model->echoes != echoes;
     model->echoes = echoes;
     model->polled = polled;
+}
+
+void intake_drop_returned(struct intake *intake, struct model *model)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < model->call_count; i++) {
+        struct open_call call;
+        if (read_slot(&intake->record->slots[intake->slot_of[i]], &call) != VALID ||
+            call.began != model->calls[i].began)
+            continue;
+        intake->slot_of[count] = intake->slot_of[i];
+        model->calls[count++] = model->calls[i];
+    }
+    model->call_count = count;
 }

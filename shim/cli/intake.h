@@ -12,6 +12,7 @@ struct intake {
     uint32_t slots_used;
     bool damaged;
     unsigned char garbled[SLOT_COUNT]; /* for how many readings in a row */
+    uint16_t slot_of[SLOT_COUNT];      /* for each of the model's open calls */
     alignas(8) unsigned char copy[EVENT_SIZE_LIMIT];
     alignas(8) char tail[EVENT_SIZE_LIMIT + 1];
 };
@@ -30,3 +31,7 @@ bool intake_skip_broken(struct intake *intake, const struct model *model, bool p
 
 /* Copies the open calls, the poller's heartbeat and the counts into the model. */
 void intake_sample(struct intake *intake, struct model *model);
+
+/* Takes out of the model the calls that have returned since they were sampled. It adds none: a newer call's
+ * stack, and the work before it, may still be in the queue. */
+void intake_drop_returned(struct intake *intake, struct model *model);

@@ -271,8 +271,11 @@ static void watch(struct monitor *monitor)
             !device_dump_under_way(&monitor->dump, model))
             diagnose_tick(&monitor->diagnosis);
         if (!monitor->finished) {
-            if (model->changes != monitor->state_changes && model->now - monitor->state_time >= STATE_PERIOD)
+            if (model->changes != monitor->state_changes &&
+                model->now - monitor->state_time >= STATE_PERIOD) {
+                intake_drop_returned(&monitor->intake, model);
                 update_state(monitor);
+            }
             log_flush(&monitor->log);
             end_program_if_asked(monitor);
         }

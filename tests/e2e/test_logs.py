@@ -87,6 +87,18 @@ def test_the_next_state_is_due_before_the_quarter_second_is_up(start):
     assert min(later - earlier for earlier, later in itertools.pairwise(times)) < 0.225
 
 
+def test_a_state_lists_no_call_that_its_thread_has_left_behind(start):
+    running = start("steps", ["work=100000000"], env={"GPUSHIM_LOG_LEVEL": "findings"})
+    wait_until(lambda: running.logs and len(running.of_type("state")) > 15, 60, "states to be logged")
+    states = [state for state in running.of_type("state") if "last_call" in state]
+    assert states
+    for state in states:
+        last = state["last_call"]
+        assert [
+            call for call in state["calls"] if call["t"] < last["t"] and call["call"] != last["call"]
+        ] == []
+
+
 def test_a_log_cut_anywhere_is_read(harness, tmp_path):
     whole = harness.run("steps", ["work=3", "refuse", "spin=400", "sync"]).logs[0].read_bytes()
     path, randomness = tmp_path / "cut.jsonl", random.Random(3)
