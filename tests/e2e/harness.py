@@ -107,6 +107,11 @@ class Running(Output):
     def send_signal(self, number):
         self.process.send_signal(number)
 
+    def suspend(self, seconds):
+        self.send_signal(signal.SIGSTOP)
+        time.sleep(seconds)
+        self.send_signal(signal.SIGCONT)
+
     def wait_for_output(self, text):
         wait_until(lambda: text in self.stdout + self.stderr, self.timeout, f"the output {text!r}")
 

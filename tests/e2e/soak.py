@@ -7,7 +7,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from harness import Harness, wait_until
+from evidence import monitor_of
+from harness import Harness
 
 TWO_GPUS = "set devices=2"
 THREADS, OWN_CONTEXT_EVERY, OPERATIONS_PER_SECOND = 64, 8, 5000
@@ -21,14 +22,6 @@ def private_kib(pid):
     except OSError:
         return None
     return int(found[1]) if found else None
-
-
-def monitor_of(running):
-    def others():
-        return [pid for pid in running.stderr_holders() if pid != running.pid]
-
-    wait_until(lambda: running.logs, running.timeout, "the log")
-    return wait_until(others, running.timeout, "the monitor")[0]
 
 
 def sample_memory(running, period):

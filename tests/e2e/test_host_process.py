@@ -4,16 +4,14 @@ import os
 import shutil
 import signal
 import subprocess
-import time
 from pathlib import Path
 
 import pytest
 from checks import assert_silent, at, only, place, shown, summary_line
+from evidence import SHELL, monitor_of
 from harness import line_of, wait_until
-from soak import monitor_of
 
 CRASH = "kernel crash fault=719"
-SHELL = Path("/bin/sh")
 NO_DRIVER_PART = pytest.mark.sim_only("the driver plays no part in it")
 
 
@@ -145,9 +143,7 @@ def test_a_process_with_no_main_thread_is_not_stuck_while_stopped(start):
     wait_until(
         lambda: any(state["counts"]["launches"] == 2 for state in running.of_type("state")), 30, "the call"
     )
-    running.send_signal(signal.SIGSTOP)
-    time.sleep(3.5)
-    running.send_signal(signal.SIGCONT)
+    running.suspend(3.5)
     assert_silent(running.wait())
 
 

@@ -12,7 +12,7 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from evidence import wait_for_unlock
+from evidence import monitor_of, wait_for_unlock
 from harness import line_of, wait_until
 
 MIB = 1 << 20
@@ -30,11 +30,6 @@ def shown(result, kind):
     found = [finding for finding in result.findings(kind) if finding.get("shown")]
     assert len(found) == 1, result
     return found[0]
-
-
-def monitor_of(running):
-    (monitor,) = set(running.stderr_holders()) - {running.pid}
-    return monitor
 
 
 def live_blocks(running):

@@ -1,10 +1,8 @@
 """Healthy programs run as they do without gpushim, and it says nothing."""
 
 import shutil
-import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
@@ -42,9 +40,7 @@ def test_healthy_with_sparse_marks(run, case):
 def test_stopped_and_continued(start, cupti):
     running = start("healthy", ["steady", 1], env=TIMEOUT)
     running.wait_for_output("running")
-    running.send_signal(signal.SIGSTOP)
-    time.sleep(2)
-    running.send_signal(signal.SIGCONT)
+    running.suspend(2)
     assert_silent(running.wait())
 
 

@@ -3,6 +3,7 @@
 import signal
 
 import pytest
+from checks import shown
 from harness import line_of
 
 QUICK = {"GPUSHIM_TIMEOUT": "400ms"}
@@ -16,10 +17,6 @@ def line(comment):
 
 def place(comment):
     return f"waits.cu:{line(comment)}"
-
-
-def shown(result):
-    return [finding["kind"] for finding in result.findings() if finding["shown"]]
 
 
 def test_a_grid_barrier_with_more_blocks_than_fit(run):

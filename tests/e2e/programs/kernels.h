@@ -37,6 +37,13 @@ inline cudaStream_t create_stream()
     return stream;
 }
 
+inline cudaStream_t create_blocking_stream()
+{
+    cudaStream_t stream;
+    CHECK(cudaStreamCreate(&stream));
+    return stream;
+}
+
 // Tells a test that it may now send its signal.
 inline void announce(const char *message)
 {

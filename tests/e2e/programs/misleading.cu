@@ -14,13 +14,6 @@ static __global__ void wild(int *nowhere)
     *nowhere = 1;
 }
 
-static cudaStream_t create_blocking_stream()
-{
-    cudaStream_t stream;
-    CHECK(cudaStreamCreate(&stream));
-    return stream;
-}
-
 // The usual way to time a stream: an event on the default stream, which has no work of its own.
 static cudaEvent_t record_behind_work(int pieces)
 {

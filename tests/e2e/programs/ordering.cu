@@ -5,13 +5,6 @@
 
 static int *values;
 
-static cudaStream_t create_blocking_stream()
-{
-    cudaStream_t stream;
-    CHECK(cudaStreamCreate(&stream));
-    return stream;
-}
-
 static void default_stream(nanoseconds duration)
 {
     cudaStream_t first = create_blocking_stream(), second = create_blocking_stream();
