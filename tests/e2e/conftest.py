@@ -1,5 +1,6 @@
 """The options, markers and fixtures of the end-to-end tests."""
 
+import shutil
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,7 @@ from harness import ROOT, Harness
 def pytest_addoption(parser):
     parser.addoption("--gpu", action="store_true", help="run on the real GPU instead of the simulator")
     parser.addoption("--managed", action="store_true", help="with --gpu, also run cases with managed memory")
+    parser.addoption("--cuda12", action="store_true", help="with --gpu, the programs have CUDA 12's runtime")
     parser.addoption("--build", default=ROOT / "build", type=Path, help="the build folder to test")
 
 
@@ -37,6 +39,11 @@ def on_gpu(pytestconfig):
     return pytestconfig.getoption("--gpu")
 
 
+@pytest.fixture(scope="session")
+def cuda12(pytestconfig):
+    return pytestconfig.getoption("--cuda12")
+
+
 @pytest.fixture
 def harness(build, on_gpu, tmp_path):
     harness = Harness(build, on_gpu, tmp_path)
@@ -52,6 +59,14 @@ def run(harness):
 @pytest.fixture
 def start(harness):
     return harness.start
+
+
+@pytest.fixture
+def lone_library(build, tmp_path):
+    """A copy of the library with no monitor beside it."""
+    shutil.copytree(build / "lib", tmp_path / "copy/lib")
+    (tmp_path / "copy/bin").mkdir()
+    return tmp_path / "copy/lib/libgpushim.so"
 
 
 @pytest.fixture(params=["on", "off"], ids=["cupti-on", "cupti-off"])

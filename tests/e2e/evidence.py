@@ -63,6 +63,11 @@ def only_warning(result):
     return warnings(result.stderr)[0]
 
 
+def assert_unharmed(result, stdout="done\n"):
+    """`steps` ran to its end."""
+    assert (result.returncode, result.stdout) == (7, stdout), result
+
+
 def kinds(findings):
     return [finding["kind"] for finding in findings]
 

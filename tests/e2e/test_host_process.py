@@ -147,7 +147,6 @@ def test_a_process_with_no_main_thread_is_not_stuck_while_stopped(start):
     assert_silent(running.wait())
 
 
-@pytest.mark.sim_only("the real driver fails the other threads' calls")
 def test_exit_while_other_threads_launch(run, cupti):
     for _ in range(5):
         result = run("host_process", ["exit-beside-launches"])

@@ -286,11 +286,26 @@ static void exit_in_handler(void)
         LAUNCH(gpu.spin, NULL, 0, 0);
 }
 
+// Once exit has shut the driver down, every call fails.
+static void *launch_until_shut_down(void *unused)
+{
+    uint64_t values[] = {1000, 0};
+    void *arguments[] = {&values[0], &values[1]};
+    CUresult result = cuCtxSetCurrent(gpu.context);
+    while (result == CUDA_SUCCESS) {
+        result = cuLaunchKernel(gpu.spin, 1, 1, 1, 1, 1, 1, 0, NULL, arguments, NULL);
+        result = result ? result : cuCtxSynchronize();
+        launches++;
+    }
+    EXPECT(result == CUDA_ERROR_DEINITIALIZED);
+    return unused;
+}
+
 static void exit_beside_launches(void)
 {
     pthread_t threads[8];
     begin();
-    start_threads(keep_launching, threads, COUNT(threads));
+    start_threads(launch_until_shut_down, threads, COUNT(threads));
     while (launches < 200)
         usleep(1000);
     exit(4);
