@@ -8,12 +8,12 @@ test_programs = $(basename $(notdir $(wildcard $(PROGRAM_SOURCES)/*.$(1))))
 PER_THREAD_PROGRAMS += every_call
 CUDA_PROGRAMS := $(call test_programs,cu) $(PER_THREAD_PROGRAMS:%=%_per_thread)
 SIM_PROGRAMS := $(CUDA_PROGRAMS:%=$(BUILD)/programs/sim/%)
-GPU_PROGRAMS := $(CUDA_PROGRAMS:%=$(BUILD)/programs/gpu/%)
+GPU_PROGRAMS := $(addprefix $(BUILD)/programs/gpu/,$(filter-out simulator_%,$(CUDA_PROGRAMS)))
 C_PROGRAMS := $(addprefix $(BUILD)/programs/driver/,$(call test_programs,c))
 CXX_PROGRAMS := $(addprefix $(BUILD)/programs/driver/,$(call test_programs,cpp))
 PROGRAM_HEADERS := $(wildcard $(PROGRAM_SOURCES)/*.h include/*.h)
 
-.PHONY: test test-build test-unit test-e2e test-gpu gpu-build programs
+.PHONY: test test-build test-unit test-e2e test-gpu gpu-build gpu-programs programs
 programs: $(SIM_PROGRAMS) $(C_PROGRAMS) $(CXX_PROGRAMS)
 test-build: all sim $(SIM_DEMOS) programs python-probes
 
@@ -25,7 +25,9 @@ test-unit: $(UNIT_TESTS)
 test-e2e: test-build
 	$(PYTEST) $(PYTEST_ARGS)
 
-gpu-build: all python-probes $(GPU_DEMOS) $(GPU_PROGRAMS) $(C_PROGRAMS) $(CXX_PROGRAMS)
+gpu-programs: python-probes $(GPU_DEMOS) $(GPU_PROGRAMS) $(C_PROGRAMS) $(CXX_PROGRAMS)
+
+gpu-build: all gpu-programs
 	@touch $(BUILD)/programs/gpu/complete
 
 # A build that was carried here is used as it is: its file times mean nothing, and there may be no compiler.

@@ -74,7 +74,9 @@ def test_a_blocking_launch_is_its_own_cause(run, cupti):
     assert result.of_type("summary")[0]["counts"]["echoes"] >= 100
 
 
-def test_refused_launches_name_the_limit(run, cupti):
+def test_refused_launches_name_the_limit(run, cupti, cuda12):
+    if cuda12 and cupti == "off":
+        pytest.skip("CUDA 12's runtime refuses them itself, so the hooks see nothing")
     result = run("refused_launch")
     grid, block = result.findings("launch-refused")
     assert (grid["subject"]["name"], place(grid["subject"])) == (

@@ -8,7 +8,7 @@ LINT_FLAGS += -Itests/e2e/programs
 .PHONY: host-parts test-sanitizers test-tsan test-asan soak
 host-parts: $(HOST_PARTS) $(HOST)/libruntime_sim.so $(HOST)/sanitized_thread $(HOST)/sanitized_address
 test-build: host-parts
-gpu-build: $(HOST_PARTS) $(HOST)/libruntime_gpu.so
+gpu-programs: $(HOST_PARTS) $(HOST)/libruntime_gpu.so
 
 $(HOST)/loader: tests/host/loader.c $(HOST_HEADER)
 	@mkdir -p $(@D)
@@ -49,16 +49,3 @@ test-tsan test-asan: test-%:
 SOAK_SECONDS ?= 600
 soak: all sim $(BUILD)/programs/driver/host_load
 	$(PYTHON) tests/e2e/soak.py $(BUILD) $(SOAK_SECONDS)
-
-# Demos compiled by CUDA 12's nvcc, with its runtime linked in. They join the GPU tests where that is installed.
-NVCC12 ?= .toolchain/nvcc12/bin/nvcc
-CUDA12_DEMOS := $(addprefix $(BUILD)/demo/cuda12/,index_overflow barrier_hang refused_launch)
-
-.PHONY: demos-cuda12
-demos-cuda12: $(CUDA12_DEMOS)
-gpu-build: $(if $(wildcard $(NVCC12)),$(CUDA12_DEMOS))
-
-$(CUDA12_DEMOS): $(BUILD)/demo/cuda12/%: demo/%.cu demo/demo.h
-	$(if $(wildcard $(NVCC12)),,$(error CUDA 12's nvcc is missing. Run `make setup-nvcc12`, or set NVCC12))
-	@mkdir -p $(@D)
-	$(NVCC12) -g -lineinfo $(CUDA_ARCHITECTURES) $< -o $@

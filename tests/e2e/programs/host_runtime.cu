@@ -91,6 +91,13 @@ static void exit_with_work_queued()
     std::thread([] { exit(3); }).join();
 }
 
+static void say_version()
+{
+    int version;
+    CHECK(cudaRuntimeGetVersion(&version));
+    printf("%d\n", version);
+}
+
 int main(int argc, char **argv)
 {
     if (is_scene("outside-main"))
@@ -101,6 +108,8 @@ int main(int argc, char **argv)
         threads_and_forks();
     if (is_scene("exit-with-work-queued"))
         exit_with_work_queued();
+    if (is_scene("version"))
+        say_version();
     if (has_argument(argc, argv, "crash")) {
         crash<<<1, 1>>>(); // crashes
         printf("%s\n", cudaGetErrorName(cudaDeviceSynchronize()));
