@@ -264,8 +264,8 @@ static void watch(struct monitor *monitor)
                 finish(monitor, &end);
             return;
         }
-        /* A slow disk or reader can hold the monitor up, and the calls that it sampled may have returned
-         * since. */
+        /* A slow disk or reader can hold the monitor up, and then its sample is stale: the calls may have
+         * returned, and the poller's heartbeat would look like silence. */
         bool fresh = model->now < now + SAMPLE_FRESH_FOR;
         if (fresh && !monitor->finished && liveness == PROCESS_RUNNING && !monitor->intake.blocked_since &&
             !device_dump_under_way(&monitor->dump, model))

@@ -3,6 +3,11 @@
 
 #include "model/waits.h"
 
+static bool is_blocking_launch(const struct model *model, const struct open_call *call)
+{
+    return model->launches_block && call_rows[call->row].family == FAMILY_LAUNCH;
+}
+
 /* Declared work excuses a call even when the poller is silent. */
 static bool is_explained(const struct model *model, const struct open_call *call)
 {
@@ -20,7 +25,7 @@ static bool is_explained(const struct model *model, const struct open_call *call
 static bool waits_for_excused(struct diagnosis *diagnosis, const struct open_call *call, json_t *subject)
 {
     const struct model *model = diagnosis->model;
-    if (model->launches_block && call_rows[call->row].family == FAMILY_LAUNCH)
+    if (is_blocking_launch(model, call))
         return stall_is_suppressed(diagnosis, FINDING_stuck_kernel, subject);
     EACH (stream, model->streams.by_id)
         if (waits_call_on(&model->streams, call, stream) &&
@@ -50,8 +55,7 @@ static void put_unfinished(const struct model *model, json_t *finding, const str
         if (json_array_size(unfinished) < WAITERS_SHOWN && waits_call_on(&model->streams, call, stream))
             json_array_append_new(unfinished, describe_work(model, stream->queue, FULL));
     put_list(finding, "unfinished", unfinished);
-    put_flag(finding, "launch_blocking",
-             model->launches_block && call_rows[call->row].family == FAMILY_LAUNCH);
+    put_flag(finding, "launch_blocking", is_blocking_launch(model, call));
     put_flag(finding, "unseen_work",
              model->streams.unseen &&
                  call_rows[call->row].flags & (WAITS_STREAM | WAITS_EVENT | WAITS_CONTEXT));
