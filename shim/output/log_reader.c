@@ -12,6 +12,8 @@
 #include "output/timeline.h"
 #include "output/words.h"
 
+#define JOINED "has the logs of several processes joined together; give them as separate files"
+
 enum { STACK_ID_LIMIT = 1 << 21, RECENT_STATES = 2, DAMAGED_LIMIT = 1000 };
 
 /* About what jansson allocates for an object or array, and for each member. */
@@ -124,7 +126,7 @@ static void keep(struct reader *reader, json_t *line)
     const char *type = get_text(line, "type");
     reader->end_explained |= get_flag(line, "log_ends");
     if (get_is(line, "type", "start"))
-        reader->problem = "has the logs of several processes joined together; give them as separate files";
+        reader->problem = JOINED;
     else if (get_is(line, "type", "state"))
         note_state(reader, get(line, "memory"));
     else if (get_is(line, "type", "stack"))
@@ -145,6 +147,9 @@ static void keep(struct reader *reader, json_t *line)
 static void take_line(struct reader *reader)
 {
     const char *id;
+    /* After a log that was cut off, the next one starts in mid-line. */
+    if (strstr(reader->line, "{\"type\":\"start\""))
+        reader->problem = JOINED;
     int sign = has_type(reader, "\"allocation\"") - has_type(reader, "\"free\"");
     if (sign && reader->timeline && !feof(reader->file))
         timeline_add(reader->timeline, reader->line, sign);
