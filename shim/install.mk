@@ -3,7 +3,9 @@ PREFIX ?= /usr/local
 LDCONFIG ?= PATH="$$PATH:/sbin:/usr/sbin" ldconfig
 
 quoted = '$(subst ','\'',$(1))'
-DESTINATION = $(call quoted,$(DESTDIR)$(PREFIX))
+# Not every shell expands the ~ of PREFIX=~/x.
+from_home = $(if $(filter ~ ~/%,$(firstword $(1))),$(HOME)$(subst <~,,<$(1)),$(1))
+DESTINATION = $(call quoted,$(call from_home,$(DESTDIR))$(call from_home,$(PREFIX)))
 
 .PHONY: install uninstall dist
 install dist: $(LIBRARY) $(PROGRAM) include/gpushim.h docs/gpushim.1

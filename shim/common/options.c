@@ -2,6 +2,7 @@
 #include "common/options.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
@@ -128,10 +129,15 @@ static bool parse_CHOICE(const char *text, const char *accepted, void *value)
     return index >= 0;
 }
 
+/* A shell leaves ~ as it is within quotes and after --flag=, and an env file always does. */
 static bool parse_PATH(const char *text, const char *accepted, void *value)
 {
+    bool from_home = text[0] == '~' && (text[1] == '/' || !text[1]);
+    const char *home = from_home ? getenv("HOME") : "";
     (void)accepted;
-    memcpy(value, text, strlen(text) + 1);
+    if (!home || (from_home && !*home) || strlen(home) + strlen(text + from_home) >= sizeof(option_PATH))
+        return false;
+    snprintf(value, sizeof(option_PATH), "%s%s", home, text + from_home);
     return true;
 }
 
@@ -168,6 +174,12 @@ bool option_set(struct options *options, const struct option_row *row, const cha
     return row->parse(length ? text : row->initial, row->accepted, (char *)options + row->offset);
 }
 
+const char *option_conditions(const struct option_row *row)
+{
+    return row->parse == parse_PATH ? " whose path is under 4096 bytes, and starts with ~ only if HOME is set"
+                                    : "";
+}
+
 static const struct option_row *row_named(const char *name, size_t length)
 {
     for (size_t i = 0; i < option_count; i++)
@@ -201,8 +213,7 @@ void options_read(struct options *options, char *const *environment, void (*warn
         char message[640];
         if (row)
             snprintf(message, sizeof message, "%s=%.80s is ignored; it takes %s%s", row->variable,
-                     entry + length + 1, row->accepted,
-                     row->parse == parse_PATH ? " whose path is under 4096 bytes" : "");
+                     entry + length + 1, row->accepted, option_conditions(row));
         else
             describe_unknown(message, sizeof message, entry, length);
         warn(data, message);

@@ -42,3 +42,6 @@ bool option_set(struct options *options, const struct option_row *row, const cha
 /* Calls `warn`, which may be NULL, once for each bad value and each unknown GPUSHIM_ name. */
 void options_read(struct options *options, char *const *environment, void (*warn)(void *, const char *),
                   void *data);
+
+/* What a refusal adds after the row's `accepted`. */
+const char *option_conditions(const struct option_row *row);

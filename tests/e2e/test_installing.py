@@ -106,6 +106,14 @@ def test_install_and_uninstall(harness, make, away, tmp_path, staged):
     assert files_in(top) == {"opt/gpushim/lib/libother.so"} and not (prefix / "lib/gpushim").exists()
 
 
+@pytest.mark.parametrize("variables", [["PREFIX=~/my tools"], ["DESTDIR=~", "PREFIX=/my tools"]])
+def test_a_tilde_that_no_shell_expanded(make, tmp_path, variables):
+    check("env", f"HOME={tmp_path}", *make, "install", *variables)
+    assert files_in(tmp_path / "my tools") >= INSTALLED
+    check("env", f"HOME={tmp_path}", *make, "uninstall", *variables)
+    assert not files_in(tmp_path)
+
+
 def test_a_bare_preload_works_after_root_installs_on_the_loaders_path(harness, make, away, tmp_path):
     """The loader's cache is replaced in a mount namespace of the test's own."""
     (tmp_path / "ld.so.conf").write_text(f"{tmp_path}/local/lib\n")

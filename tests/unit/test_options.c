@@ -4,6 +4,7 @@
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include <cmocka.h>
@@ -153,6 +154,18 @@ static void paths(void **state)
     assert_refused("LOG_DIR", path);
 }
 
+static void paths_from_home(void **state)
+{
+    (void)state;
+    setenv("HOME", "/users/me", 1);
+    assert_string_equal(accepted("LOG_DIR", " '~/my logs'")->log_dir, "/users/me/my logs");
+    assert_string_equal(accepted("LOG_DIR", "~")->log_dir, "/users/me");
+    assert_string_equal(accepted("SUPPRESSIONS", "~/s")->suppressions, "/users/me/s");
+    assert_string_equal(accepted("LOG_DIR", "~old/a~")->log_dir, "~old/a~");
+    unsetenv("HOME");
+    assert_refused("LOG_DIR", "~/logs");
+}
+
 static void names(void **state)
 {
     (void)state;
@@ -176,6 +189,7 @@ int main(void)
                                        cmocka_unit_test(shares),
                                        cmocka_unit_test(counts_and_choices),
                                        cmocka_unit_test(paths),
+                                       cmocka_unit_test(paths_from_home),
                                        cmocka_unit_test(names)};
     options_read(&defaults, NULL, NULL, NULL);
     return cmocka_run_group_tests(tests, NULL, NULL);
