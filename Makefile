@@ -1,5 +1,5 @@
 # Builds gpushim into $(BUILD). Each folder's rules are in its own .mk file.
-VERSION := 0.1.0
+VERSION := 0.1.1
 BUILD ?= build
 CFLAGS ?= -O2 -g
 

@@ -24,7 +24,8 @@ $(if $(CUDA_HOME),,$(error No CUDA toolkit was found. Run `make setup`, or set C
 $(CC) $(CODE_FLAGS) $(1) $(COMPILE_FLAGS) -MMD -MP -c $< -o $@
 endef
 
-$(BUILD)/obj/%.o: %.c
+# The Makefile has the version, on which the library and the monitor must agree.
+$(BUILD)/obj/%.o: %.c Makefile
 	$(call compile)
 
 # With GCC the library is optimised as a whole, because a launch passes through most of its files. It gets its own
@@ -34,7 +35,7 @@ LTO ?= $(if $(sanitizers),,$(if $(wildcard $(shell $(CC) -print-prog-name=lto1))
 LINKED_OBJECTS := $(if $(LTO),$(LIBRARY_OBJECTS:$(BUILD)/obj/%=$(BUILD)/lto/%),$(LIBRARY_OBJECTS))
 
 # GCC would clear a call's small structs with `rep stos`, which is slow to start.
-$(BUILD)/lto/%.o: %.c
+$(BUILD)/lto/%.o: %.c Makefile
 	$(call compile,$(LTO) -mstringop-strategy=libcall)
 
 # Clang leaves a sanitizer's symbols for the program to supply, so -z defs can't be asked for then.

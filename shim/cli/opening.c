@@ -165,8 +165,8 @@ void opening_watching(struct log *log, const char *topic, bool on, const char *d
 
 const char *topic_name(enum topic topic)
 {
-    static const char *const names[TOPIC_COUNT] = {"cupti",         "managed-counters", "stacks",
-                                                   "python-frames", "progress",         "kernel-names",
-                                                   "arguments",     "driver-reasons",   "device-dump"};
+    static const char *const names[TOPIC_COUNT] = {
+        "cupti",        "managed-counters", "stacks",         "python-frames", "progress",
+        "kernel-names", "arguments",        "driver-reasons", "device-dump",   "stderr"};
     return names[topic % TOPIC_COUNT];
 }

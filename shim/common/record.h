@@ -50,6 +50,7 @@ struct record {
 
     _Atomic uint32_t slots_used;
     _Atomic uint64_t lost, echoes;
+    _Atomic uint64_t killed;             /* RECORD_MAGIC once the monitor has sent SIGKILL */
     _Atomic uint32_t doorbell;           /* a futex: wakes the monitor */
     alignas(64) _Atomic uint64_t head;   /* a hint of how far the queue is reserved */
     alignas(64) _Atomic uint64_t tail;   /* how far it has been read */
@@ -119,10 +120,13 @@ static inline uint64_t slot_check(const uint64_t words[SLOT_WORDS])
     return check | 1;
 }
 
+/* The library points this at libc's own, since a preload that fakes the time does not reach the monitor. */
+extern int (*_Atomic clock_read)(clockid_t, struct timespec *);
+
 static inline uint64_t clock_now(void)
 {
     struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
+    clock_read(CLOCK_MONOTONIC, &now);
     return now.tv_sec * SECOND + now.tv_nsec;
 }
 

@@ -86,7 +86,7 @@ static const char *attach(char *path, size_t size)
 
 void cupti_attach(void)
 {
-    char path[PATH_MAX];
+    static char path[PATH_MAX];
     const char *problem = attach(path, sizeof path);
     cupti.attached = !problem;
     session_watching(TOPIC_CUPTI, cupti.attached, problem ? problem : path);

@@ -59,7 +59,7 @@ void device_dump_restore_environment(void)
  * that only the owner can enter. Returns NULL, or what went wrong. */
 static const char *prepare_folder(char folder[FOLDER_LIMIT])
 {
-    char here[PATH_MAX] = "";
+    static char here[PATH_MAX];
     const char *logs = session.options.log_dir;
     if (logs[0] != '/' && !getcwd(here, sizeof here))
         return "the working directory is gone";

@@ -43,6 +43,15 @@ void *lookup_quietly(void *handle, const char *name)
     return address;
 }
 
+void *lookup_in_libc(const char *name)
+{
+    void *libc = dlopen("libc.so.6", RTLD_LAZY | RTLD_NOLOAD);
+    if (libc)
+        return lookup_quietly(libc, name);
+    dlerror();
+    return NULL;
+}
+
 void *lookup_hook(void *address)
 {
     for (int id = CALL_NONE + 1; address && id < CALL_COUNT; id++)

@@ -8,3 +8,6 @@ void *lookup_quietly(void *handle, const char *name);
 
 /* The hook for a driver entry point, or the address itself if it has none. */
 void *lookup_hook(void *address);
+
+/* Passes over any preload's definition. */
+void *lookup_in_libc(const char *name);

@@ -17,10 +17,13 @@
 #include "preload/devices.h"
 #include "preload/errors.h"
 #include "preload/kernels.h"
+#include "preload/lookup.h"
+#include "preload/pid_one.h"
 #include "preload/poller.h"
 #include "preload/queue.h"
 #include "preload/spawn.h"
 #include "preload/stacks.h"
+#include "preload/stderr.h"
 #include "preload/thread.h"
 
 #define START_WAIT (2 * SECOND)
@@ -36,25 +39,16 @@ void session_trouble(enum trouble kind, const char *format, ...)
     static _Atomic unsigned told;
     if (atomic_fetch_or(&told, 1U << kind) & 1U << kind)
         return;
-    char line[PATH_MAX + 256];
-    size_t size = snprintf(line, sizeof line, "gpushim[%d]: warning: ", getpid());
+    static char lines[TROUBLE_KINDS][PIPE_BUF];
+    char *line = lines[kind];
+    size_t size = snprintf(line, PIPE_BUF, "gpushim[%d]: warning: ", getpid());
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(line + size, sizeof line - size - 1, format, arguments);
+    vsnprintf(line + size, PIPE_BUF - size - 1, format, arguments);
     va_end(arguments);
     size = strlen(line);
     line[size++] = '\n';
-
-    /* A broken pipe must not signal the program. */
-    sigset_t broken_pipe, before, pending;
-    sigemptyset(&broken_pipe);
-    sigaddset(&broken_pipe, SIGPIPE);
-    pthread_sigmask(SIG_BLOCK, &broken_pipe, &before);
-    sigpending(&pending);
-    if (spawn_stderr_unchanged() && syscall(SYS_write, STDERR_FILENO, line, size) < 0 && errno == EPIPE &&
-        !sigismember(&pending, SIGPIPE))
-        syscall(SYS_rt_sigtimedwait, &broken_pipe, NULL, &(struct timespec){0}, _NSIG / 8);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    stderr_write(line, size);
 }
 
 void session_out_of_memory(void)
@@ -96,7 +90,7 @@ static void finish(int status, void *unused)
 __attribute__((constructor)) static void arm_exit(void)
 {
     if (!atomic_flag_test_and_set(&exit_armed)) {
-        spawn_note_stderr();
+        stderr_note();
         on_exit(finish, NULL);
     }
 }
@@ -138,6 +132,9 @@ static void start(void)
     }
     started_in_parent = true;
     madvise(&session.state, PAGE, MADV_WIPEONFORK);
+    void *true_clock = lookup_in_libc("clock_gettime");
+    if (true_clock)
+        clock_read = true_clock;
     const char *blocking = getenv("CUDA_LAUNCH_BLOCKING");
     session.launches_block = blocking && strcmp(blocking, "1") == 0;
     options_read(&session.options, environ, NULL, NULL);
@@ -154,6 +151,7 @@ static void start(void)
         session.state = SESSION_UNWATCHED;
         return;
     }
+    pid_one_start();
     stacks_start();
     stack_save(&initialising_stack);
     initialiser = owner;
@@ -183,7 +181,7 @@ void session_start(void)
     if (atomic_compare_exchange_strong(&session.state, &asleep, SESSION_STARTING))
         undisturbed(start);
     /* Bounded, because this thread may hold the loader's lock, which the starting one needs. */
-    for (uint64_t began = clock_now(); session.state == SESSION_STARTING && clock_now() - began < START_WAIT;)
+    for (uint64_t waited = 0; session.state == SESSION_STARTING && waited < START_WAIT; waited += MILLISECOND)
         thread_nap(MILLISECOND);
 }
 

@@ -34,7 +34,8 @@ struct session {
 
 extern struct session session;
 
-/* Before the first real cuInit. Other threads wait here for it, with a bound. */
+/* Before the first real cuInit. Other threads wait here for it, with a bound. The caller may have a small
+ * stack, so the paths that starting needs are in static buffers. */
 void session_start(void);
 
 /* After a cuInit that succeeded. */
@@ -45,7 +46,14 @@ void session_used_after_fork(uint16_t call);
 
 void session_watching(enum topic topic, bool on, const char *detail);
 
-enum trouble { TROUBLE_MONITOR, TROUBLE_MEMORY, TROUBLE_STACKS, TROUBLE_PROGRESS };
+enum trouble {
+    TROUBLE_MONITOR,
+    TROUBLE_MEMORY,
+    TROUBLE_STACKS,
+    TROUBLE_PROGRESS,
+    TROUBLE_ENDING,
+    TROUBLE_KINDS
+};
 
 /* Tells stderr, once for each kind, what is now incomplete. */
 void session_trouble(enum trouble kind, const char *format, ...) __attribute__((format(printf, 2, 3)));

@@ -19,6 +19,7 @@
 
 #include "preload/queue.h"
 #include "preload/session.h"
+#include "preload/stderr.h"
 #include "preload/thread.h"
 
 /* The clones share the program's memory and the caller's errno, so they use no libc and no sanitizer. */
@@ -32,33 +33,13 @@ int __clone(int (*run)(void *), void *stack, int flags, void *argument, ...);
 static struct {
     char path[PATH_MAX], pid[16];
     const char *arguments[5], **environment;
-    int record_fd, proc_fd;
-    bool stay, keep_stderr;
+    int record_fd, proc_fd, stderr_fd;
+    bool stay;
     long descriptor_limit;
     volatile long monitor, error;
     _Atomic uint32_t done;
     alignas(16) char stacks[2][CLONE_STACK];
 } plan;
-
-static struct stat first_stderr;
-
-void spawn_note_stderr(void)
-{
-    int saved_errno = errno;
-    fstat(STDERR_FILENO, &first_stderr);
-    errno = saved_errno;
-}
-
-/* A redirection to a terminal or a pipe counts as stderr still. */
-bool spawn_stderr_unchanged(void)
-{
-    struct stat now;
-    if (fstat(STDERR_FILENO, &now) != 0)
-        return false;
-    if (now.st_dev == first_stderr.st_dev && now.st_ino == first_stderr.st_ino)
-        return true;
-    return first_stderr.st_ino && (S_ISCHR(now.st_mode) || S_ISFIFO(now.st_mode));
-}
 
 RAW static inline long raw(long number, long a, long b, long c)
 {
@@ -83,9 +64,10 @@ RAW static int become_monitor(void *unused)
     (void)unused;
     long shared = raw(SYS_fcntl, plan.record_fd, F_DUPFD, PROC_FD + 1);
     long proc = raw(SYS_fcntl, plan.proc_fd, F_DUPFD, PROC_FD + 1);
-    long null = raw(SYS_open, (long)"/dev/null", O_RDWR, 0);
-    for (long fd = 0; fd < (plan.keep_stderr ? STDERR_FILENO : RECORD_FD); fd++)
-        raw(SYS_dup2, null, fd, 0);
+    long null = raw(SYS_fcntl, raw(SYS_open, (long)"/dev/null", O_RDWR, 0), F_DUPFD, PROC_FD + 1);
+    raw(SYS_dup2, plan.stderr_fd < 0 ? null : plan.stderr_fd, STDERR_FILENO, 0);
+    raw(SYS_dup2, null, STDIN_FILENO, 0);
+    raw(SYS_dup2, null, STDOUT_FILENO, 0);
     raw(SYS_fcntl, STDERR_FILENO, F_SETFD, 0);
     raw(SYS_dup2, shared, RECORD_FD, 0);
     raw(SYS_dup2, proc, PROC_FD, 0);
@@ -117,7 +99,7 @@ RAW static int go_between(void *unused)
 void spawn_path_beside(char *path, size_t size, const char *name)
 {
     /* The loader noted the folder when it loaded us, so a chdir since then does not matter. */
-    char folder[PATH_MAX] = ".", file[PATH_MAX + NAME_MAX], real[PATH_MAX];
+    static char folder[PATH_MAX] = ".", file[PATH_MAX + NAME_MAX], real[PATH_MAX];
     struct link_map *map;
     Dl_info info;
     if (dladdr1(&plan, &info, (void **)&map, RTLD_DL_LINKMAP) && dlinfo(map, RTLD_DI_ORIGIN, folder) == 0) {
@@ -157,7 +139,7 @@ static void make_plan(void)
     int subreaper = 0;
     prctl(PR_GET_CHILD_SUBREAPER, &subreaper);
     plan.stay = subreaper || getpid() == 1;
-    plan.keep_stderr = spawn_stderr_unchanged();
+    plan.stderr_fd = stderr_find();
     long limit = sysconf(_SC_OPEN_MAX);
     plan.descriptor_limit = limit < 65536 ? limit : 65536;
     plan.error = 0;
@@ -231,6 +213,10 @@ bool spawn_monitor(void)
                         strerror(error));
     } else {
         queue_open(mapped, plan.monitor);
+        thread_free_monitor(plan.monitor);
+        if (plan.stderr_fd < 0)
+            session_watching(TOPIC_STDERR, false,
+                             "it was closed or replaced by a file, so findings go only to the logs");
         /* Under Yama only a named process may read the threads' stacks before the program is ended. */
         if (session.options.on_hang != ON_HANG_REPORT)
             prctl(PR_SET_PTRACER, plan.monitor);

@@ -229,10 +229,8 @@ EXPORT int dlclose(void *handle)
     int result = real(handle), saved_errno = errno;
     _Atomic int *count = &unwinding[self.id % STRIPES].count;
     if (result == 0 && session.state == SESSION_WATCHING && begin_unwinding(count)) {
-        if (modules_drop_unloaded()) {
-            unwinder_code_unloaded();
+        if (modules_drop_unloaded(unwinder_code_unloaded))
             generation++;
-        }
         --*count;
     }
     errno = saved_errno;

@@ -37,3 +37,6 @@ void thread_nap(uint64_t duration);
 
 /* Starts a detached thread that takes no signals. */
 bool thread_start(void *(*run)(void *), const char *name);
+
+/* Keeps a real-time caller from starving the monitor that it has just started. */
+void thread_free_monitor(pid_t monitor);

@@ -7,18 +7,31 @@
 #include <libunwind.h>
 #include <limits.h>
 #include <stdatomic.h>
+#include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include "preload/lookup.h"
+#include "preload/session.h"
 #include "preload/spawn.h"
 
 #define SYMBOL_TEXT(name) #name
 #define SYMBOL(name) SYMBOL_TEXT(name)
 
+enum { FENCE_LIMIT = 64 };
+
 typedef int trace_function(void **addresses, int limit);
 
 static trace_function *_Atomic trace;
+
+static struct {
+    unw_addr_space_t space;
+    int (*get_context)(unw_context_t *);
+    __typeof__(unw_init_local) *begin;
+    __typeof__(unw_step) *step;
+    __typeof__(unw_get_reg) *get_register;
+    __typeof__(unw_flush_cache) *flush;
+} stepper;
 
 static _Thread_local uintptr_t readable_page, entry_frame;
 
@@ -48,11 +61,27 @@ access_word(unw_addr_space_t space, unw_word_t address, unw_word_t *value, int w
     return 0;
 }
 
-/* Slower, but it keeps no state. Its first run loads libgcc, which must not be left to a later CUDA call. */
+/* Slower than unw_backtrace, but its cache can be cleared. Unlike glibc's, it checks each address it reads.
+ */
+static int step_through(void **addresses, int limit)
+{
+    unw_context_t context;
+    unw_cursor_t cursor;
+    unw_word_t address;
+    int count = 0;
+    if (stepper.get_context(&context) != 0 || stepper.begin(&cursor, &context) != 0)
+        return 0;
+    while (count < limit && stepper.step(&cursor) > 0 &&
+           stepper.get_register(&cursor, UNW_REG_IP, &address) == 0 && address)
+        addresses[count++] = (void *)address;
+    return count;
+}
+
+/* Its first run loads libgcc, which must not be left to a later CUDA call. */
 static bool use_glibc(void)
 {
-    void *libc = dlopen("libc.so.6", RTLD_LAZY | RTLD_NOLOAD), *address;
-    trace_function *backtrace = libc ? lookup_quietly(libc, "backtrace") : NULL;
+    void *address;
+    trace_function *backtrace = lookup_in_libc("backtrace");
     bool works = backtrace && backtrace(&address, 1);
     if (works)
         trace = backtrace;
@@ -66,7 +95,7 @@ bool unwinder_load(const char **problem)
      */
     if (lookup_quietly(RTLD_DEFAULT, "__tsan_init") && use_glibc())
         return true;
-    char path[PATH_MAX];
+    static char path[PATH_MAX];
     spawn_path_beside(path, sizeof path, "gpushim/libunwind.so.8");
     /* In the global scope its _Unwind_* functions would take over the program's exceptions. */
     void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
@@ -76,11 +105,20 @@ bool unwinder_load(const char **problem)
     }
     __typeof__(unw_get_accessors) *accessors = lookup_quietly(library, SYMBOL(unw_get_accessors));
     unw_addr_space_t *space = lookup_quietly(library, SYMBOL(unw_local_addr_space));
-    if (accessors && space)
-        accessors(*space)->access_mem = access_word;
-    trace = lookup_quietly(library, "unw_backtrace");
-    *problem = "libunwind has no unw_backtrace";
-    return trace != NULL;
+    trace_function *backtrace = lookup_quietly(library, "unw_backtrace");
+    stepper.get_context = lookup_quietly(library, SYMBOL(unw_tdep_getcontext));
+    stepper.begin = lookup_quietly(library, SYMBOL(unw_init_local));
+    stepper.step = lookup_quietly(library, SYMBOL(unw_step));
+    stepper.get_register = lookup_quietly(library, SYMBOL(unw_get_reg));
+    stepper.flush = lookup_quietly(library, SYMBOL(unw_flush_cache));
+    *problem = "libunwind lacks a function that gpushim needs";
+    if (!accessors || !space || !backtrace || !stepper.get_context || !stepper.begin || !stepper.step ||
+        !stepper.get_register || !stepper.flush)
+        return false;
+    stepper.space = *space;
+    accessors(*space)->access_mem = access_word;
+    trace = backtrace;
+    return true;
 }
 
 int unwinder_run(void **addresses, int limit)
@@ -91,8 +129,25 @@ int unwinder_run(void **addresses, int limit)
     return run ? run(addresses, limit) : 0;
 }
 
-/* Nothing clears unw_backtrace's cache, which would misread new code at the old addresses. */
-void unwinder_code_unloaded(void)
+/* Keeps new code away from these addresses. It takes no memory, but a process has only so many mappings. */
+static bool fence_off(uintptr_t start, uintptr_t end)
 {
-    use_glibc();
+    static _Atomic unsigned fences;
+    if (fences++ >= FENCE_LIMIT)
+        return false;
+    start &= -(uintptr_t)PAGE;
+    void *fence =
+        mmap((void *)start, end - start, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (fence != MAP_FAILED && fence != (void *)start)
+        munmap(fence, end - start);
+    return fence == (void *)start;
+}
+
+/* Nothing clears unw_backtrace's cache, which would misread new code at the old addresses. */
+void unwinder_code_unloaded(uintptr_t start, uintptr_t end)
+{
+    if (stepper.space && (trace == step_through || !fence_off(start, end))) {
+        stepper.flush(stepper.space, 0, 0);
+        trace = step_through;
+    }
 }

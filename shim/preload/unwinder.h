@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stdint.h>
 
 /* False, with the loader's message in `problem`, if libunwind cannot be loaded. */
 bool unwinder_load(const char **problem);
@@ -10,4 +11,4 @@ bool unwinder_load(const char **problem);
 int unwinder_run(void **addresses, int limit);
 
 /* Code that a stack passed through has been unloaded. */
-void unwinder_code_unloaded(void);
+void unwinder_code_unloaded(uintptr_t start, uintptr_t end);

@@ -24,18 +24,37 @@ def leaks(result):
     return [finding["subject"] for finding in result.findings("leak")]
 
 
-def test_frames_of_unloaded_plugins_are_named(play, cupti):
-    result = play("unload")
+@pytest.mark.parametrize("rounds", [1, 50])
+def test_frames_of_unloaded_plugins_are_named(play, cupti, rounds):
+    result = play("unload", env={"ROUNDS": rounds})
     assert_silent(result)
     found = [
         (leak["unfreed_bytes"], Path(leak["site"]["module"]).name, leak["site"]["function"].split("::")[-1])
         for leak in leaks(result)
     ]
-    assert found == [(5000, "libplugin_second.so", "second_leaker"), (3000, "libplugin.so", "first_leaker")]
+    assert found == [
+        (5000 * rounds, "libplugin_second.so", "second_leaker"),
+        (3000 * rounds, "libplugin.so", "first_leaker"),
+    ]
     for leak in leaks(result):
         assert leak["site"]["line"] == line_of(PLUGIN, "leaks")
         callers = [frame["line"] for frame in leak["stack"] if frame.get("function") == "unload"]
         assert callers == [line_of("tests/host/loader.c", "calls the plug-in")]
+
+
+@ONLY_THE_LOADER
+def test_reloading_a_plugin_adds_no_stacks_to_the_log(play):
+    few, many = (len(play("unload", env={"ROUNDS": rounds}).of_type("stack")) for rounds in (50, 100))
+    assert few == many
+
+
+@ONLY_THE_LOADER
+@pytest.mark.parametrize("rounds", [0, 1, 50])
+def test_a_hand_switched_stack(play, rounds):
+    result = play("own-stack", env={"ROUNDS": rounds})
+    assert_silent(result)
+    assert sum(leak["unfreed_bytes"] for leak in leaks(result)) == 8000 * rounds + 6000
+    assert {leak["site"]["line"] for leak in leaks(result)} == {line_of(PLUGIN, "leaks")}
 
 
 def test_a_runtime_is_unloaded_with_its_kernel_running(play, parts, cupti, on_gpu):

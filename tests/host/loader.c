@@ -2,6 +2,7 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <pthread.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "host.h"
@@ -22,16 +23,39 @@ static void call(void *library, const char *name)
     function();
 }
 
-// The second plug-in is likely to get the first one's addresses.
+// gpushim keeps the first few dozen unloaded ranges empty. After those, each plug-in is likely to get the
+// other's.
 static void unload(void)
 {
-    for (int i = 0; i < 2; i++) {
-        const char *name = i ? "libplugin_second.so" : "libplugin.so";
+    const char *rounds = getenv("ROUNDS");
+    for (long i = 0; i < 2 * (rounds ? strtol(rounds, NULL, 10) : 1); i++) {
+        const char *name = i % 2 ? "libplugin_second.so" : "libplugin.so";
         void *plugin = load(name, RTLD_LOCAL);
         call(plugin, "leak"); // calls the plug-in
         MUST(dlclose(plugin));
         EXPECT(!dlopen(name, RTLD_NOW | RTLD_NOLOAD));
     }
+}
+
+// Below `function` is a frame that no unwind table describes, and above that a page that cannot be read.
+static void call_on_new_stack(void (*function)(void))
+{
+    enum { SIZE = 1 << 20, PAGE = 4096 };
+    char *stack = mmap(NULL, SIZE + PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    EXPECT(stack != MAP_FAILED && mprotect(stack, SIZE, PROT_READ | PROT_WRITE) == 0);
+    __asm__ volatile("mov %%rsp, %%rbx; mov %%rbp, %%r12; mov %1, %%rsp; mov %1, %%rbp; call *%0;"
+                     "mov %%rbx, %%rsp; mov %%r12, %%rbp"
+                     : "+a"(function)
+                     : "r"(stack + SIZE)
+                     : "rbx", "r12", "rcx", "rdx", "rsi", "rdi", "r8", "r9", "r10", "r11", "memory");
+}
+
+static void own_stack(void)
+{
+    unload();
+    void (*leak)(void) = dlsym(load("libplugin.so", RTLD_LOCAL), "leak");
+    call_on_new_stack(leak);
+    call_on_new_stack(leak);
 }
 
 static void unload_runtime(void)
@@ -162,6 +186,7 @@ static void next(void)
 int main(int count, char **arguments)
 {
     static const struct scene scenes[] = {{"unload", unload},
+                                          {"own-stack", own_stack},
                                           {"unload-runtime", unload_runtime},
                                           {"unwind", unwind},
                                           {"relative-path", relative_path},
