@@ -58,6 +58,11 @@ static json_t *sample_threads(void *data)
     return process_threads(&((struct monitor *)data)->process);
 }
 
+static void expect_threads(void *data)
+{
+    process_expect_threads(&((struct monitor *)data)->process);
+}
+
 static bool ptx_compiler_loaded(void *data)
 {
     return process_has_mapped(&((struct monitor *)data)->process, "libnvidia-ptxjitcompiler");
@@ -115,6 +120,16 @@ static void report_status(struct monitor *monitor, const struct origin *origin)
     log_line(&monitor->log, line, true);
 }
 
+static void add_stack(struct monitor *monitor, const struct event *event)
+{
+    bool told = monitor->model->stacks.shortened;
+    naming_add_stack(monitor->symbols, monitor->model, event);
+    if (monitor->model->stacks.shortened && !told)
+        log_warning(&monitor->log, words("distinct stacks have filled the %d MiB set aside for them; new "
+                                         "ones keep only your innermost line",
+                                         STACKS_WHOLE_MIB));
+}
+
 static void act_on(struct monitor *monitor, const struct event *event, const struct change *change)
 {
     switch (event->header.type) {
@@ -122,7 +137,7 @@ static void act_on(struct monitor *monitor, const struct event *event, const str
         naming_add_module(monitor->symbols, event);
         break;
     case EVENT_STACK:
-        naming_add_stack(monitor->symbols, monitor->model, event);
+        add_stack(monitor, event);
         break;
     case EVENT_DRIVER:
         opening_driver(&monitor->log, &event->driver);
@@ -207,10 +222,13 @@ static void end_program_if_asked(struct monitor *monitor)
         return;
     if (!monitor->signalled) {
         monitor->signalled = monitor->model->now;
-        kill(monitor->process.pid, monitor->options.on_hang == ON_HANG_ABORT ? SIGABRT : SIGKILL);
-    } else if (monitor->model->now - monitor->signalled > ABORT_GRACE) {
-        kill(monitor->process.pid,
-             SIGKILL); /* it caught or ignored the signal; one that is dumping core has ended by now */
+        if (monitor->options.on_hang == ON_HANG_ABORT)
+            kill(monitor->process.pid, SIGABRT);
+    }
+    /* It may catch or ignore SIGABRT; one that is dumping core has ended by then. */
+    if (monitor->options.on_hang == ON_HANG_KILL || monitor->model->now - monitor->signalled > ABORT_GRACE) {
+        kill(monitor->process.pid, SIGKILL);
+        monitor->intake.record->killed = RECORD_MAGIC;
     }
 }
 
@@ -332,6 +350,18 @@ static uint64_t beginning(struct record *record)
     return first.stamp == queue_stamp(0) && first.time && first.time < now ? first.time : now;
 }
 
+static void read_suppressions(struct monitor *monitor)
+{
+    const char *path = monitor->options.suppressions;
+    if (strncmp(path, "/dev/fd/", 8) == 0 || strncmp(path, "/proc/self/fd/", 14) == 0 ||
+        strcmp(path, "/dev/stdin") == 0)
+        log_warning(&monitor->log, words("GPUSHIM_SUPPRESSIONS: %.80s is a descriptor of the program's, and "
+                                         "the monitor needs a file's own path; nothing is suppressed",
+                                         path));
+    else if (*path)
+        monitor->diagnosis.suppressions = suppressions_read(path, log_warning, &monitor->log);
+}
+
 int command_monitor(int count, char **arguments)
 {
     static struct monitor monitor;
@@ -344,10 +374,10 @@ int command_monitor(int count, char **arguments)
     monitor.symbols = checked(symbols_new());
     monitor.model = model_new(beginning(record));
     monitor.model->launches_block = blocking && strcmp(blocking, "1") == 0;
-    monitor.diagnosis =
-        (struct diagnosis){.model = monitor.model,
-                           .options = &monitor.options,
-                           .surroundings = {&monitor, on_finding, sample_threads, ptx_compiler_loaded}};
+    monitor.diagnosis = (struct diagnosis){
+        .model = monitor.model,
+        .options = &monitor.options,
+        .surroundings = {&monitor, on_finding, sample_threads, expect_threads, ptx_compiler_loaded}};
     process_watch(&monitor.process, (pid_t)strtol(arguments[1], NULL, 10), PROC_FD, RECORD_FD,
                   &record->doorbell);
 
@@ -355,9 +385,7 @@ int command_monitor(int count, char **arguments)
     options_read(&monitor.options, environ, NULL, NULL);
     log_open(&monitor.log, monitor.model, &monitor.options, opening_start(&monitor.process));
     options_read(&monitor.options, environ, log_warning, &monitor.log);
-    if (*monitor.options.suppressions)
-        monitor.diagnosis.suppressions =
-            suppressions_read(monitor.options.suppressions, log_warning, &monitor.log);
+    read_suppressions(&monitor);
     opening_watching(&monitor.log, "driver-calls", true, "");
     opening_watching(&monitor.log, "stalls", monitor.options.timeout,
                      monitor.options.timeout

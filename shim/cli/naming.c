@@ -42,7 +42,7 @@ void naming_add_stack(struct symbols *symbols, struct model *model, const struct
 {
     struct frame frames[FRAME_LIMIT];
     size_t native_size = (size_t)event->stack.native_count * sizeof(uint64_t);
-    if (native_size > event->header.tail_size || model_stack(model, event->header.stack))
+    if (native_size > event->header.tail_size || stacks_renew(&model->stacks, event->header.stack))
         return;
     size_t count = add_native(symbols, event->tail, event->stack.native_count, frames);
     const char *at = event->tail + native_size, *end = event->tail + event->header.tail_size;
@@ -60,7 +60,5 @@ void naming_add_stack(struct symbols *symbols, struct model *model, const struct
     frames_mark_user(frames, count);
     if (!frames_runtime_call(frames, count, runtime_call, sizeof runtime_call))
         runtime_call[0] = '\0';
-    model_add_stack(model, event->header.stack,
-                    memcpy(checked(calloc(count + 1, sizeof *frames)), frames, count * sizeof *frames), count,
-                    runtime_call);
+    stacks_add(&model->stacks, event->header.stack, frames, count, runtime_call);
 }

@@ -9,7 +9,7 @@
 
 #define SAMPLE_TIME (200 * MILLISECOND)
 
-enum { THREAD_LIMIT = 256, FLAG_EXITING = 4 };
+enum { FLAG_EXITING = 4 };
 
 /* The fields of a stat file, by their numbers in proc(5). */
 enum { FLAGS = 9, USER_TIME = 14, SYSTEM_TIME = 15, THREAD_COUNT = 20, STACK_START = 28, EXIT_CODE = 52 };
@@ -136,12 +136,6 @@ enum liveness process_check(struct process *process, struct process_end *end)
     return liveness_of(status.state);
 }
 
-struct sample {
-    long thread;
-    uint64_t ticks;
-    char state;
-};
-
 static size_t first_samples(const struct process *process, struct sample *samples)
 {
     size_t count = 0;
@@ -177,16 +171,28 @@ static json_t *second_sample(const struct process *process, const struct sample 
     return thread;
 }
 
-json_t *process_threads(const struct process *process)
+void process_expect_threads(struct process *process)
 {
-    struct sample samples[THREAD_LIMIT];
+    uint64_t now = clock_now();
+    if (now - process->newer.time < SAMPLE_TIME)
+        return;
+    process->older = process->newer;
+    process->newer.time = now;
+    process->newer.count = first_samples(process, process->newer.threads);
+}
+
+json_t *process_threads(struct process *process)
+{
+    process_expect_threads(process);
+    const struct samples *first =
+        clock_now() - process->older.time < 3 * SAMPLE_TIME ? &process->older : &process->newer;
+    uint64_t age = clock_now() - first->time;
+    if (age < SAMPLE_TIME)
+        nanosleep(&(struct timespec){0, (long)(SAMPLE_TIME - age)}, NULL);
+    double seconds = (double)(clock_now() - first->time) / SECOND;
     json_t *threads = json_array();
-    uint64_t began = clock_now();
-    size_t count = first_samples(process, samples);
-    nanosleep(&(struct timespec){0, SAMPLE_TIME}, NULL);
-    double seconds = (double)(clock_now() - began) / SECOND;
-    for (size_t i = 0; i < count; i++)
-        json_array_append_new(threads, second_sample(process, &samples[i], seconds));
+    for (size_t i = 0; i < first->count; i++)
+        json_array_append_new(threads, second_sample(process, &first->threads[i], seconds));
     return threads;
 }
 

@@ -6,12 +6,25 @@
 
 #include "diagnose/diagnosis.h"
 
+enum { THREAD_LIMIT = 256 };
+
+struct samples {
+    uint64_t time;
+    size_t count;
+    struct sample {
+        long thread;
+        uint64_t ticks;
+        char state;
+    } threads[THREAD_LIMIT];
+};
+
 struct process {
     pid_t pid;
     int folder, stat;     /* its folder in /proc, and the stat file there */
     uint64_t stack_start; /* changes at exec */
     atomic_bool unmapped; /* it no longer has the record */
     _Atomic uint32_t *doorbell;
+    struct samples older, newer;
 };
 
 enum liveness { PROCESS_RUNNING, PROCESS_STOPPED, PROCESS_ENDED };
@@ -22,8 +35,10 @@ void process_watch(struct process *process, pid_t pid, int folder, int record_fd
 /* Fills `end` if it has ended. */
 enum liveness process_check(struct process *process, struct process_end *end);
 
-/* [{thread, name, state, wait_channel, cpu, busy}], the main one first. Takes a fifth of a second. */
-json_t *process_threads(const struct process *process);
+/* [{thread, name, state, wait_channel, cpu, busy}], the main one first. CPU use is measured over a fifth of a
+ * second or more, so it waits for that unless it has been expected for as long. */
+json_t *process_threads(struct process *process);
+void process_expect_threads(struct process *process);
 
 bool process_has_mapped(const struct process *process, const char *library);
 

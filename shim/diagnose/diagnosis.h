@@ -10,6 +10,7 @@ struct surroundings {
     void *data;
     void (*report)(void *data, json_t *finding); /* borrows it */
     json_t *(*threads)(void *data);              /* each thread's state and CPU use; takes a moment */
+    void (*expect_threads)(void *data);          /* starts measuring, so that `threads` need not wait */
     bool (*ptx_compiler_loaded)(void *data);
 };
 

@@ -124,8 +124,7 @@ void stalled_streams_check(struct diagnosis *diagnosis)
             continue;
         if (!is_root(model, stream))
             stream->held = model->now;
-        else if (model_progress_known(model) &&
-                 model_running_time(model, stream_since(stream)) >= diagnosis->options->timeout &&
+        else if (model_progress_known(model) && stall_time_is_up(diagnosis, stream_since(stream)) &&
                  stall_is_due(diagnosis, stall_for(diagnosis, stall_key_of(stream), stream_since(stream))) &&
                  (!longest || stream_since(stream) < stream_since(longest)))
             longest = stream;

@@ -7,6 +7,7 @@
 /* The counters arrive in batches, ten times a second. */
 #define MOVING_LEAST (300 * MILLISECOND)
 #define MOVING_MOST (5 * SECOND)
+#define NOTICE (300 * MILLISECOND)
 
 struct stall *stall_find(const struct diagnosis *diagnosis, struct stall_key key)
 {
@@ -32,13 +33,20 @@ struct stall_key stall_key_of(const struct stream *stream)
     return (struct stall_key){stream->id, stream->queue->event.position, true};
 }
 
+bool stall_time_is_up(const struct diagnosis *diagnosis, uint64_t since)
+{
+    uint64_t elapsed = model_running_time(diagnosis->model, since), timeout = diagnosis->options->timeout;
+    if (elapsed < timeout && elapsed + NOTICE >= timeout)
+        diagnosis->surroundings.expect_threads(diagnosis->surroundings.data);
+    return elapsed >= timeout;
+}
+
 bool stall_is_due(const struct diagnosis *diagnosis, struct stall *stall)
 {
     uint64_t moved = diagnosis->model->ledger.pages.last_moved;
     if (stall->stage == SLOW && moved > stall->quiet_since)
         stall->quiet_since = moved;
-    return stall->stage < STUCK &&
-           model_running_time(diagnosis->model, stall->quiet_since) >= diagnosis->options->timeout;
+    return stall->stage < STUCK && stall_time_is_up(diagnosis, stall->quiet_since);
 }
 
 bool pages_are_moving(const struct diagnosis *diagnosis)

@@ -27,6 +27,9 @@ struct stall *stall_find(const struct diagnosis *diagnosis, struct stall_key key
 struct stall *stall_for(struct diagnosis *diagnosis, struct stall_key key, uint64_t began);
 
 struct stall_key stall_key_of(const struct stream *stream);
+
+/* Shortly before it is, this has the threads measured, so that the report does not hold the monitor up. */
+bool stall_time_is_up(const struct diagnosis *diagnosis, uint64_t since);
 bool stall_is_due(const struct diagnosis *diagnosis, struct stall *stall);
 bool pages_are_moving(const struct diagnosis *diagnosis);
 void put_page_movement(const struct diagnosis *diagnosis, json_t *finding);

@@ -1,10 +1,8 @@
-/* Sends each event to the part of the model that it changes, and keeps the stacks, the names and the clock.
- */
+/* Sends each event to the part of the model that it changes, and keeps the names and the clock. */
 #include "model/model.h"
 
 #include <ctype.h>
 
-#define STACK_BYTES_LIMIT (96U << 20)
 #define POLL_FRESH_FOR SECOND
 
 /* "cudaMemcpy_ptds_v7000" and "__cudaLaunchKernel" become what the user wrote. */
@@ -27,26 +25,13 @@ struct model *model_new(uint64_t now)
     return model;
 }
 
-static void free_stack(struct stack *stack)
-{
-    for (size_t i = 0; i < stack->count; i++) {
-        if (stack->frames[i].python) {
-            free((char *)stack->frames[i].file);
-            free((char *)stack->frames[i].function);
-        }
-    }
-    free(stack->frames);
-    free(stack);
-}
-
 void model_free(struct model *model)
 {
     streams_free(&model->streams);
     graphs_free(&model->graphs);
     kernels_free(&model->kernels);
     ledger_free(&model->ledger);
-    RELEASE_TABLE(model->stacks, free_stack);
-    free(model->numbered);
+    stacks_free(&model->stacks);
     for (size_t i = 0; i < DEVICE_LIMIT; i++)
         free(model->devices[i].name);
     free(model);
@@ -54,54 +39,7 @@ void model_free(struct model *model)
 
 const struct stack *model_stack(const struct model *model, uint64_t id)
 {
-    struct stack *stack;
-    HASH_FIND_BYHASHVALUE(hh, model->stacks, &id, sizeof id, (unsigned)(id >> 32), stack);
-    return stack;
-}
-
-static uint64_t hash_frame(uint64_t hash, const struct frame *frame)
-{
-    for (const char *text = frame->file ? frame->file : frame->module; text && *text; text++)
-        hash = hash_step(hash, *text);
-    for (const char *text = frame->function; text && *text; text++)
-        hash = hash_step(hash, *text);
-    return hash_step(hash, frame->line ? (uint64_t)frame->line : frame->offset);
-}
-
-void model_add_stack(struct model *model, uint64_t id, struct frame *frames, size_t count,
-                     const char *runtime_call)
-{
-    if (model_stack(model, id) || model->stack_bytes > STACK_BYTES_LIMIT) {
-        free(frames);
-        return;
-    }
-    struct stack *stack = NEW(struct stack);
-    *stack =
-        (struct stack){.id = id, .number = HASH_COUNT(model->stacks) + 1, .frames = frames, .count = count};
-    snprintf(stack->runtime_call, sizeof stack->runtime_call, "%.*s",
-             (int)strspn(runtime_call, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"),
-             runtime_call);
-    model->stack_bytes += sizeof *stack + count * sizeof *frames;
-    for (struct frame *frame = frames; frame < frames + count; frame++) {
-        if (frame->python) {
-            frame->file = checked(strdup(frame->file));
-            frame->function = checked(strdup(frame->function));
-            model->stack_bytes += strlen(frame->file) + strlen(frame->function);
-            stack->has_python = true;
-        }
-        if (frame->user) {
-            stack->user = stack->user ? stack->user : frame;
-            stack->site = hash_frame(stack->site, frame);
-        }
-    }
-    stack->place = frames_site(frames, count);
-    if (!(stack->number & (stack->number - 1)))
-        model->numbered =
-            checked(reallocarray(model->numbered, 2UL * stack->number, sizeof *model->numbered));
-    model->numbered[stack->number] = stack;
-    if (!stack->user)
-        stack->site = id;
-    HASH_ADD_BYHASHVALUE(hh, model->stacks, id, sizeof id, (unsigned)(id >> 32), stack);
+    return stacks_find(&model->stacks, id);
 }
 
 struct origin model_call_origin(const struct model *model, const struct open_call *call)

@@ -7,6 +7,7 @@
 #include "model/graphs.h"
 #include "model/kernels.h"
 #include "model/ledger.h"
+#include "model/stacks.h"
 #include "model/streams.h"
 
 enum { CALL_NAME_SIZE = 64, STOP_LIMIT = 64 };
@@ -20,8 +21,7 @@ struct model {
     uint64_t began, now, polled;
     uint64_t changes; /* grows with every event */
 
-    struct stack *stacks, **numbered; /* the second by number, from 1 */
-    size_t stack_bytes;
+    struct stacks stacks;
     char call_names[CALL_ID_LIMIT][CALL_NAME_SIZE];
     struct device devices[DEVICE_LIMIT];
     bool lazy_loading, launches_block, has_interpreter;
@@ -57,10 +57,6 @@ struct change {
 };
 
 struct change model_apply(struct model *model, const struct event *event);
-
-/* Takes the frames, which are marked. The strings of Python frames are copied. */
-void model_add_stack(struct model *model, uint64_t id, struct frame *frames, size_t count,
-                     const char *runtime_call);
 
 const struct stack *model_stack(const struct model *model, uint64_t id);
 struct origin model_call_origin(const struct model *model, const struct open_call *call);

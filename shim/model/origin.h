@@ -9,9 +9,9 @@
 #include "symbols/symbols.h"
 
 struct stack {
-    uint64_t id;
-    uint64_t site;   /* equal for stacks that pass through the same lines of the user's code */
-    uint32_t number; /* its id in the log */
+    uint64_t content; /* a hash of all the rest */
+    uint64_t site;    /* equal for stacks that pass through the same lines of the user's code */
+    uint32_t number;  /* its id in the log */
     struct frame *frames;
     size_t count;
     const struct frame *user;  /* the first of the user's own, or NULL */

@@ -9,16 +9,22 @@
 
 enum { STDERR_WAIT_MS = 2000 };
 
-/* A reader that has stopped reading must not keep the monitor from its work, or from ending. */
-static void write_stderr(const char *text, size_t size)
+/* A reader that has stopped reading must not keep the monitor from its work, so it is waited for only once.
+ */
+static void write_stderr(struct log *log, const char *text, size_t size)
 {
     struct pollfd out = {STDERR_FILENO, POLLOUT, 0};
-    while (size && poll(&out, 1, STDERR_WAIT_MS) == 1) {
+    while (size && poll(&out, 1, log->unread ? 0 : STDERR_WAIT_MS) == 1) {
         ssize_t sent = write(STDERR_FILENO, text, size < PIPE_BUF ? size : PIPE_BUF);
         if (sent <= 0)
             return;
         text += sent;
         size -= sent;
+    }
+    if (size && !log->unread) {
+        log->unread = true;
+        log_warning_quietly(log,
+                            "nothing is reading stderr; findings that do not fit there go only to the logs");
     }
 }
 
@@ -30,7 +36,7 @@ static void print(FILE *out, const json_t *line, const struct text_style *style)
         text_line(out, line, style);
 }
 
-static void show(const struct log *log, const json_t *line)
+static void show(struct log *log, const json_t *line)
 {
     char *text = NULL;
     size_t size;
@@ -39,7 +45,7 @@ static void show(const struct log *log, const json_t *line)
           &(struct text_style){log->pid, false, text_wants_colour(STDERR_FILENO),
                                log->text.stream ? log->text.path : NULL});
     fclose(out);
-    write_stderr(text, size);
+    write_stderr(log, text, size);
     free(text);
 }
 
@@ -86,7 +92,7 @@ static bool log_stack_of(json_t *object, void *data)
 {
     struct log *log = data;
     if (get(object, "stack_id") && !log->full)
-        log_stack(log, log->model->numbered[get_number(object, "stack_id")]);
+        log_stack(log, log->model->stacks.numbered[get_number(object, "stack_id")]);
     return false;
 }
 

@@ -98,9 +98,12 @@ void symbols_add_module(struct symbols *symbols, const struct module_mapping *ma
 
     for (struct module **link = &symbols->modules; *link;) {
         struct module *old = *link;
-        /* A module that is announced again after its file was deleted keeps the file that is still open. */
-        if (!opened && old->path == module->path && old->start == module->start && old->end == module->end &&
-            binary_has_build_id(&old->binary, mapping->build_id, mapping->build_id_size)) {
+        /* The same build, announced again, keeps what has been read of it, even if its file is gone. */
+        if ((!opened || mapping->build_id_size) && old->path == module->path && old->start == module->start &&
+            old->end == module->end &&
+            binary_has_build_id(&old->binary, mapping->build_id, mapping->build_id_size) &&
+            !(opened && binary_changed(&old->binary))) {
+            close_files(module);
             free(module);
             return;
         }

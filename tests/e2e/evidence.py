@@ -101,3 +101,12 @@ def private_mounts():
     if not Path(prefix[0]).exists() or subprocess.run([*prefix, "true"], capture_output=True).returncode:
         pytest.skip("needs unshare, and user namespaces")
     return prefix
+
+
+def pid_namespace(own_proc=True):
+    """A command prefix that makes the command PID 1."""
+    options = ["--map-root-user", "--pid", "--fork", "--kill-child", *["--mount-proc"] * own_proc]
+    prefix = ["/usr/bin/unshare", *options]
+    if not Path(prefix[0]).exists() or subprocess.run([*prefix, "true"], capture_output=True).returncode:
+        pytest.skip("unshare cannot make a PID namespace here")
+    return prefix

@@ -16,7 +16,11 @@ START = b'{"type":"start","t":0.0,"format":1,"pid":1}\n'
 @pytest.mark.parametrize(
     "name, value, accepted",
     [
-        ("LOG_DIR", "x" * 5000, "a folder whose path is under 4096 bytes"),
+        (
+            "LOG_DIR",
+            "x" * 5000,
+            "a folder whose path is under 4096 bytes, and starts with ~ only if HOME is set",
+        ),
         ("LOG_LEVEL", "verbose", "findings, memory, all"),
         ("LOG_LIMIT", "-1", "a size such as 64MiB or 2GiB, or 0 for no limit"),
         ("TIMEOUT", "1,5s", "a time such as 30, 1.5s, 500ms or 2m, or 0 for off"),
@@ -80,6 +84,21 @@ def test_oversized_suppressions(run, tmp_path, content, complaint, suppressed):
     assert ("gpushim: launch-refused" not in result.stderr) == suppressed
 
 
+@pytest.mark.parametrize("path", ["/dev/fd/3", "/dev/fd/63", "/proc/self/fd/11", "/dev/stdin"])
+def test_suppressions_through_a_descriptor(run, path):
+    result = run("steps", ["work=1"], env={"GPUSHIM_SUPPRESSIONS": path})
+    assert f"{path} is a descriptor of the program's" in only_warning(result)
+
+
+@pytest.mark.parametrize("by_flag", [False, True])
+def test_a_tilde_that_no_shell_expanded(harness, tmp_path, by_flag):
+    flags, env = (["--log-dir=~/mine"], {}) if by_flag else ([], {"GPUSHIM_LOG_DIR": "~/mine"})
+    words = ["run", *flags, harness.find("steps"), "work=1"]
+    result = harness.run(harness.gpushim, words, preload=False, env=env | {"HOME": tmp_path})
+    assert not result.stderr and not (result.folder / "~").exists()
+    assert len(list(tmp_path.glob("mine/*.jsonl"))) == 1
+
+
 def write_sparse(file):
     file.write(START)
     file.truncate(64 << 30)
@@ -106,6 +125,7 @@ REFUSED = {
     "deep": (lambda file: file.write(b"[" * 100000 + b"\n"), "is not a gpushim log"),
     "empty": (lambda file: None, "is empty"),
     "joined": (lambda file: file.write(START * 2), "has the logs of several processes joined together"),
+    "joined-after-a-cut": (lambda file: file.write(START + b'{"type":"free","si' + START), "joined together"),
     "compressed": (lambda file: file.write(gzip.compress(START, mtime=0)), "is it compressed"),
     "utf-16": (lambda file: file.write(START.decode().encode("utf-16")), "saved as UTF-16"),
     "later-format": (

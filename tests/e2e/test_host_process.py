@@ -1,14 +1,13 @@
 """The program forks, execs, waits, exits and takes signals as it does without gpushim, and stays watched."""
 
 import os
-import shutil
 import signal
 import subprocess
 from pathlib import Path
 
 import pytest
 from checks import assert_silent, at, only, place, shown, summary_line
-from evidence import SHELL, monitor_of
+from evidence import SHELL, monitor_of, pid_namespace
 from harness import line_of, wait_until
 
 CRASH = "kernel crash fault=719"
@@ -183,10 +182,7 @@ def test_nothing_is_left_behind_after_sigkill(start, scene):
 @pytest.fixture
 def as_pid_1(harness):
     def start(scene, own_proc=True):
-        options = ["--map-root-user", "--pid", "--fork", "--kill-child", *["--mount-proc"] * own_proc]
-        unshare = shutil.which("unshare")
-        if not unshare or subprocess.run([unshare, *options, "true"], capture_output=True).returncode:
-            pytest.skip("unshare cannot make a PID namespace here")
+        unshare, *options = pid_namespace(own_proc)
         return harness.start(Path(unshare), [*options, harness.find("host_process"), scene], script=CRASH)
 
     return start
@@ -232,6 +228,13 @@ def test_a_fault_is_traced_after(run, cupti, scene, count):
     result = run("host_runtime", ["crash"], script=CRASH, env={"SCENE": scene})
     assert (result.returncode, result.stdout, launches(result)) == (0, "cudaErrorLaunchFailure\n", [count])
     assert_crash_reported(result, "host_runtime.cu")
+
+
+def test_a_child_that_exits_through_the_runtimes_handlers_is_no_finding(run, cupti):
+    result = run("host_runtime", env={"SCENE": "child-exits"})
+    assert_silent(result)
+    assert (len(result.logs), launches(result)) == (1, [3])
+    assert result.stdout == run("host_runtime", env={"SCENE": "child-exits"}, preload=False).stdout
 
 
 def test_exit_from_another_thread_with_work_queued(run, cupti):

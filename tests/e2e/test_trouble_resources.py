@@ -1,5 +1,6 @@
 """Short of files, memory or driver calls, gpushim says what is incomplete, and the program runs on."""
 
+import fcntl
 import os
 import re
 import subprocess
@@ -79,6 +80,11 @@ def test_a_file_size_limit_too_small_for_the_record(harness):
     )
 
 
+def test_a_warning_past_the_file_size_limit_raises_no_signal(harness):
+    result = run_in_shell(harness, "head -c 64k /dev/zero >big; ulimit -f 64", ["work=10"], after="2>>big")
+    assert_unharmed(result)
+
+
 def test_without_proc(harness):
     result = run_in_shell(harness, "mount -t tmpfs none /proc", ["work=10"], wrapper=private_mounts())
     assert_unharmed(result)
@@ -96,20 +102,25 @@ def test_stderr_closed(harness, closed):
 
 
 @pytest.mark.parametrize("writer", ["monitor", "library"])
-def test_stderr_is_a_broken_pipe(harness, lone_library, tmp_path, writer):
+@pytest.mark.parametrize("state", ["broken", "full"])
+def test_stderr_is_a_pipe_that_takes_nothing(harness, lone_library, tmp_path, writer, state):
     env = harness.environment(tmp_path, "", preload=True, old_driver=False)
     if writer == "library":
         env["LD_PRELOAD"] = lone_library
     reading, writing = os.pipe()
-    os.close(reading)
-    command = [harness.find("steps"), "refuse", "work=10"]
-    done = subprocess.run(command, env=env, stdout=subprocess.PIPE, stderr=writing, text=True, timeout=30)
-    os.close(writing)
+    with open(reading, "rb") as reader, open(writing, "wb") as stderr:
+        if state == "broken":
+            reader.close()
+        else:
+            os.write(writing, bytes(fcntl.fcntl(writing, fcntl.F_GETPIPE_SZ)))
+        command = [harness.find("steps"), "refuse", "work=10"]
+        done = subprocess.run(command, env=env, stdout=subprocess.PIPE, stderr=stderr, text=True, timeout=30)
     assert (done.returncode, done.stdout) == (7, "refuse: 1\ndone\n")
     lines = [line for path in tmp_path.glob("logs/*.jsonl") for line in read_log(path)]
-    assert kinds(line for line in lines if line["type"] == "finding") == ["launch-refused"] * (
-        writer == "monitor"
-    )
+    found = kinds(line for line in lines if line["type"] == "finding")
+    assert found == ["launch-refused"] * (writer == "monitor")
+    said = [line["message"].split(";")[0] for line in lines if line["type"] == "warning"]
+    assert said == ["nothing is reading stderr"] * ((writer, state) == ("monitor", "full"))
 
 
 @pytest.mark.parametrize("old_driver", [False, True], ids=["new-driver", "old-driver"])

@@ -83,6 +83,19 @@ static void threads_and_forks()
         thread.join();
 }
 
+static void child_exits()
+{
+    int status = -1;
+    spin<<<1, 1>>>(0);
+    CHECK(cudaDeviceSynchronize());
+    pid_t child = fork();
+    if (child == 0)
+        exit(0);
+    if (waitpid(child, &status, 0) == child)
+        printf("child: %d\n", status);
+    use_stream(2);
+}
+
 static void exit_with_work_queued()
 {
     use_stream(2);
@@ -108,6 +121,8 @@ int main(int argc, char **argv)
         threads_and_forks();
     if (is_scene("exit-with-work-queued"))
         exit_with_work_queued();
+    if (is_scene("child-exits"))
+        child_exits();
     if (is_scene("version"))
         say_version();
     if (has_argument(argc, argv, "crash")) {

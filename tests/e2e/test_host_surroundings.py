@@ -1,0 +1,118 @@
+"""The watch holds wherever the program puts itself: another stderr, PID 1, real time, a faked clock."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+from checks import assert_silent, at, only, place, shown
+from command import require
+from evidence import only_warning, pid_namespace, warnings
+
+PROGRAM = "host_surroundings"
+CRASH = "kernel crash fault=719"
+NO_DRIVER_PART = pytest.mark.sim_only("the driver plays no part in it")
+FAULT_LINE = "gpushim: device-fault: "
+
+
+@pytest.fixture
+def under(harness):
+    """Runs a scene behind a command, and preloads only the program."""
+
+    def run(command, scene, preload=harness.library, **options):
+        words = [*command, "env", f"LD_PRELOAD={preload}", harness.find(PROGRAM), scene]
+        return harness.run(Path(words[0]), words[1:], preload=False, **options)
+
+    return run
+
+
+def assert_hang_found(result):
+    assert place(only(result, "stuck-kernel")["subject"]) == at(f"{PROGRAM}.c", "hangs")
+
+
+def test_a_file_at_descriptor_2_is_left_alone_and_the_log_says_so(run):
+    result = run(PROGRAM, ["file-as-stderr"], script=CRASH)
+    assert (result.returncode, result.stderr, (result.folder / "own").read_text()) == (0, "", "")
+    assert FAULT_LINE in result.text_log
+    assert result.text_log.count("Not watching: stderr (it was closed or replaced by a file") == 1
+
+
+def test_a_file_that_takes_stdout_and_stderr_gets_the_report(run):
+    result = run(PROGRAM, ["file-as-both"], script=CRASH)
+    assert FAULT_LINE in (result.folder / "own").read_text() and not result.stderr
+
+
+def test_the_report_passes_a_capture_by(run):
+    result = run(PROGRAM, ["captured"], script=CRASH)
+    assert FAULT_LINE in result.stderr and not (result.folder / "own").read_text()
+    assert "Not watching: stderr" not in result.text_log
+
+
+@NO_DRIVER_PART
+def test_a_warning_of_the_library_passes_a_capture_by(run, lone_library):
+    result = run(PROGRAM, ["captured"], script=CRASH, env={"LD_PRELOAD": lone_library})
+    assert only_warning(result).endswith("nothing is watched")
+
+
+@pytest.mark.sim_only("the real cuInit needs 32 KiB, with or without gpushim")
+def test_starting_on_the_smallest_stack(run, cupti):
+    assert_silent(run(PROGRAM, ["smallest-stack"]))
+
+
+@NO_DRIVER_PART
+def test_past_the_memory_for_stacks_a_fault_still_has_its_line(run):
+    result = run(PROGRAM, ["many-stacks"], script=CRASH, timeout=120)
+    (warning,) = warnings(result.stderr)
+    assert warning.endswith("96 MiB set aside for them; new ones keep only your innermost line")
+    subject = only(result, "device-fault")["subject"]
+    assert (place(subject), len(subject["stack"])) == (at(f"{PROGRAM}.c", "crashes"), 1)
+
+
+@pytest.mark.parametrize(
+    "action, scene", [("kill", "hang"), pytest.param("abort", "hang-past-the-grace", marks=NO_DRIVER_PART)]
+)
+def test_on_hang_ends_pid_1(under, action, scene):
+    result = under(pid_namespace(), scene, env={"GPUSHIM_TIMEOUT": "700ms", "GPUSHIM_ON_HANG": action})
+    assert (result.returncode, result.stdout) == (137, ""), result
+    assert_hang_found(result)
+
+
+@pytest.mark.parametrize(
+    "scene",
+    ["healthy", pytest.param("main-exits", marks=pytest.mark.sim_only("the driver's threads never end"))],
+)
+def test_on_hang_leaves_a_healthy_pid_1_alone(under, scene):
+    result = under(pid_namespace(), scene, env={"GPUSHIM_ON_HANG": "kill"})
+    assert_silent(result)
+    assert result.stdout == "done\n"
+
+
+def test_a_subreaper_that_execs_has_no_child_to_wait_for(run):
+    result = run(PROGRAM, ["subreaper-execs"])
+    assert (result.returncode, result.stdout, result.stderr) == (0, "done\nno child\n", "")
+
+
+def test_a_pinned_real_time_program_does_not_starve_the_watch(under):
+    cpus = os.sched_getaffinity(0)
+    command = [require("chrt"), "--fifo", "1", "taskset", "--cpu-list", str(max(cpus))]
+    if len(cpus) < 2 or subprocess.run([*command, "true"], capture_output=True).returncode:
+        pytest.skip("needs two CPUs, and leave to run in real time")
+    env = {"GPUSHIM_TIMEOUT": "700ms", "GPUSHIM_ON_HANG": "kill"}
+    result = under(command, "hang", script="call cuCtxSynchronize block=3s spin", env=env)
+    assert (result.returncode, result.stdout) == (-9, ""), result
+    assert_hang_found(result)
+
+
+@NO_DRIVER_PART
+@pytest.mark.parametrize("order", ["{faked} {ours}", "{ours} {faked}"])
+def test_a_faked_clock(under, harness, order):
+    faketime = require("faketime")
+    faked = subprocess.check_output([faketime, "now", "printenv", "LD_PRELOAD"], text=True).strip()
+    preload = order.format(faked=faked, ours=harness.library)
+    result = under([require("env")], "hang", preload, env={"FAKETIME": "+1d", "GPUSHIM_TIMEOUT": "1s"})
+    assert (result.returncode, shown(result), warnings(result.stderr)) == (
+        0,
+        ["stuck-kernel", "recovered"],
+        [],
+    )
+    assert_hang_found(result)
