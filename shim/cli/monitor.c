@@ -227,6 +227,9 @@ static void end_program_if_asked(struct monitor *monitor)
     }
     /* It may catch or ignore SIGABRT; one that is dumping core has ended by then. */
     if (monitor->options.on_hang == ON_HANG_KILL || monitor->model->now - monitor->signalled > ABORT_GRACE) {
+        /* Its namespace, and this process, end with it. */
+        if (monitor->process.pid == 1)
+            finish(monitor, &(struct process_end){ENDED_BY_US, -1, 0});
         kill(monitor->process.pid, SIGKILL);
         monitor->intake.record->killed = RECORD_MAGIC;
     }

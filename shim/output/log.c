@@ -9,7 +9,8 @@
 
 enum { STDERR_WAIT_MS = 2000 };
 
-/* A reader that has stopped reading must not keep the monitor from its work, so it is waited for only once.
+/* A reader that has stopped reading must not keep the monitor from its work, so it is waited for only once
+ * until it reads again.
  */
 static void write_stderr(struct log *log, const char *text, size_t size)
 {
@@ -21,8 +22,9 @@ static void write_stderr(struct log *log, const char *text, size_t size)
         text += sent;
         size -= sent;
     }
-    if (size && !log->unread) {
-        log->unread = true;
+    log->unread = size;
+    if (log->unread && !log->told_unread) {
+        log->told_unread = true;
         log_warning_quietly(log,
                             "nothing is reading stderr; findings that do not fit there go only to the logs");
     }

@@ -14,11 +14,11 @@ struct log {
     const struct options *options;
     long pid;
     struct log_file json, text;
-    uint64_t written; /* to whichever file took more for each line */
-    bool full;        /* past GPUSHIM_LOG_LIMIT */
-    bool unread;      /* stderr has been full for too long */
-    off_t state_at;   /* when full: where the latest state begins, if it is the last line; otherwise -1 */
-    char **places;    /* by stack number, once the stack is in the log: its site as text */
+    uint64_t written;         /* to whichever file took more for each line */
+    bool full;                /* past GPUSHIM_LOG_LIMIT */
+    bool unread, told_unread; /* the last message did not fit in stderr */
+    off_t state_at; /* when full: where the latest state begins, if it is the last line; otherwise -1 */
+    char **places;  /* by stack number, once the stack is in the log: its site as text */
     size_t place_count;
     json_t *memory; /* as last logged */
 };

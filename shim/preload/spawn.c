@@ -34,7 +34,9 @@ static struct {
     char path[PATH_MAX], pid[16];
     const char *arguments[5], **environment;
     int record_fd, proc_fd, stderr_fd;
-    bool stay;
+    bool stay, real_time;
+    cpu_set_t cpus;
+    struct sched_param normal_priority;
     long descriptor_limit;
     volatile long monitor, error;
     _Atomic uint32_t done;
@@ -73,6 +75,10 @@ RAW static int become_monitor(void *unused)
     raw(SYS_dup2, proc, PROC_FD, 0);
     close_from(PROC_FD + 1);
     raw(SYS_setsid, 0, 0, 0);
+    if (plan.real_time) {
+        raw(SYS_sched_setaffinity, 0, sizeof plan.cpus, (long)&plan.cpus);
+        raw(SYS_sched_setscheduler, 0, SCHED_OTHER, (long)&plan.normal_priority);
+    }
     plan.error = -raw(SYS_execve, (long)plan.path, (long)plan.arguments, (long)plan.environment);
     return 127;
 }
@@ -140,6 +146,7 @@ static void make_plan(void)
     prctl(PR_GET_CHILD_SUBREAPER, &subreaper);
     plan.stay = subreaper || getpid() == 1;
     plan.stderr_fd = stderr_find();
+    plan.real_time = thread_is_real_time(&plan.cpus);
     long limit = sysconf(_SC_OPEN_MAX);
     plan.descriptor_limit = limit < 65536 ? limit : 65536;
     plan.error = 0;
@@ -213,10 +220,10 @@ bool spawn_monitor(void)
                         strerror(error));
     } else {
         queue_open(mapped, plan.monitor);
-        thread_free_monitor(plan.monitor);
         if (plan.stderr_fd < 0)
-            session_watching(TOPIC_STDERR, false,
-                             "it was closed or replaced by a file, so findings go only to the logs");
+            session_watching(
+                TOPIC_STDERR, false,
+                "it was closed, or replaced by a file or socket, so findings go only to the logs");
         /* Under Yama only a named process may read the threads' stacks before the program is ended. */
         if (session.options.on_hang != ON_HANG_REPORT)
             prctl(PR_SET_PTRACER, plan.monitor);

@@ -28,19 +28,18 @@ static bool writes_to(int fd, const struct stat *file)
            (fcntl(fd, F_GETFL) & O_ACCMODE) != O_RDONLY;
 }
 
-/* A terminal, a pipe, or the file that stdout goes to as well, holds no data that a report could spoil. */
-static bool is_redirected_safely(void)
+/* Not a file that stdout goes to as well: with an offset of its own, a report would overwrite the output. */
+static bool is_terminal_or_pipe(int fd)
 {
     struct stat now;
-    return fstat(STDERR_FILENO, &now) == 0 &&
-           (S_ISCHR(now.st_mode) || S_ISFIFO(now.st_mode) || writes_to(STDOUT_FILENO, &now));
+    return fstat(fd, &now) == 0 && (S_ISCHR(now.st_mode) || S_ISFIFO(now.st_mode));
 }
 
 int stderr_find(void)
 {
     if (!first.st_ino)
         return -1;
-    if (writes_to(STDERR_FILENO, &first) || is_redirected_safely())
+    if (writes_to(STDERR_FILENO, &first) || is_terminal_or_pipe(STDERR_FILENO))
         return STDERR_FILENO;
     /* What captures stderr for a while, as pytest does, keeps a copy to put back. */
     for (int fd = STDERR_FILENO + 1; fd < SEARCH_LIMIT; fd++)

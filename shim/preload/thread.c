@@ -81,22 +81,11 @@ void thread_nap(uint64_t duration)
     futex_wait(&never, 0, duration);
 }
 
-/* A real-time thread that spins would starve whatever has inherited its CPUs. If the caller is one, gives
- * every CPU, which the kernel narrows to those that the job may use. */
-static bool needs_other_cpus(cpu_set_t *cpus)
+bool thread_is_real_time(cpu_set_t *cpus)
 {
     int policy = sched_getscheduler(0) & ~SCHED_RESET_ON_FORK;
     memset(cpus, 0xff, sizeof *cpus);
     return policy == SCHED_FIFO || policy == SCHED_RR;
-}
-
-void thread_free_monitor(pid_t monitor)
-{
-    cpu_set_t cpus;
-    if (needs_other_cpus(&cpus)) {
-        sched_setaffinity(monitor, sizeof cpus, &cpus);
-        sched_setscheduler(monitor, SCHED_OTHER, &(struct sched_param){0});
-    }
 }
 
 /* Once the program's threads have all ended, its exit handlers run on the last of ours. */
@@ -119,7 +108,7 @@ bool thread_start(void *(*run)(void *), const char *name)
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     if (started) {
         pthread_setname_np(thread, name);
-        if (needs_other_cpus(&cpus))
+        if (thread_is_real_time(&cpus))
             pthread_setaffinity_np(thread, sizeof cpus, &cpus);
         pthread_detach(thread);
     }

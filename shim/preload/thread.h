@@ -1,6 +1,8 @@
 /* What the library keeps for each of the program's threads, and how it starts threads of its own. */
 #pragma once
 
+#include <sched.h>
+
 #include "common/record.h"
 
 struct thread {
@@ -38,5 +40,6 @@ void thread_nap(uint64_t duration);
 /* Starts a detached thread that takes no signals. */
 bool thread_start(void *(*run)(void *), const char *name);
 
-/* Keeps a real-time caller from starving the monitor that it has just started. */
-void thread_free_monitor(pid_t monitor);
+/* A real-time thread that spins would starve whatever inherits its CPUs. Fills `cpus` with every CPU, which
+ * the kernel narrows to those that the job may use. */
+bool thread_is_real_time(cpu_set_t *cpus);

@@ -8,6 +8,7 @@
 #include <limits.h>
 #include <stdatomic.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -129,11 +130,13 @@ int unwinder_run(void **addresses, int limit)
     return run ? run(addresses, limit) : 0;
 }
 
-/* Keeps new code away from these addresses. It takes no memory, but a process has only so many mappings. */
+/* Keeps new code away from these addresses. That takes no memory, but it counts towards `ulimit -v`, and a
+ * process has only so many mappings. */
 static bool fence_off(uintptr_t start, uintptr_t end)
 {
     static _Atomic unsigned fences;
-    if (fences++ >= FENCE_LIMIT)
+    struct rlimit space;
+    if (fences++ >= FENCE_LIMIT || getrlimit(RLIMIT_AS, &space) != 0 || space.rlim_cur != RLIM_INFINITY)
         return false;
     start &= -(uintptr_t)PAGE;
     void *fence =
@@ -144,10 +147,13 @@ static bool fence_off(uintptr_t start, uintptr_t end)
 }
 
 /* Nothing clears unw_backtrace's cache, which would misread new code at the old addresses. */
-void unwinder_code_unloaded(uintptr_t start, uintptr_t end)
+bool unwinder_code_unloaded(uintptr_t start, uintptr_t end)
 {
-    if (stepper.space && (trace == step_through || !fence_off(start, end))) {
-        stepper.flush(stepper.space, 0, 0);
-        trace = step_through;
-    }
+    if (!stepper.space)
+        return false;
+    if (trace != step_through && fence_off(start, end))
+        return true;
+    stepper.flush(stepper.space, 0, 0);
+    trace = step_through;
+    return false;
 }

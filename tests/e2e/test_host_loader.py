@@ -1,10 +1,12 @@
 """The loader, exceptions and other preloads work as they do without gpushim."""
 
+import os
 from pathlib import Path
 
 import pytest
 from checks import assert_silent, only, place
-from harness import line_of
+from evidence import SHELL, monitor_of
+from harness import line_of, wait_until
 
 PLUGIN = "tests/host/plugin.cpp"
 ONLY_THE_LOADER = pytest.mark.sim_only("only the loader differs")
@@ -46,6 +48,19 @@ def test_frames_of_unloaded_plugins_are_named(play, cupti, rounds):
 def test_reloading_a_plugin_adds_no_stacks_to_the_log(play):
     few, many = (len(play("unload", env={"ROUNDS": rounds}).of_type("stack")) for rounds in (50, 100))
     assert few == many
+
+
+@ONLY_THE_LOADER
+@pytest.mark.parametrize("limit", ["unlimited", "100000000"])
+def test_what_unloaded_plugins_leave_behind(start, parts, limit):
+    """Reserved addresses would count towards `ulimit -v`, and an open file keeps its debug information."""
+    command = f'ulimit -v {limit}; exec "$0" unload-and-wait'
+    running = start(SHELL, ["-c", command, parts / "loader"], env={"ROUNDS": 10})
+    running.wait_for_output("waiting\n")
+    assert ("reserved" in running.stdout) == (limit == "unlimited")
+    wait_until(lambda: len(running.of_type("allocation")) == 21, 30, "the monitor to catch up")
+    files = [os.path.realpath(link) for link in Path(f"/proc/{monitor_of(running)}/fd").iterdir()]
+    assert sum("libplugin" in name for name in files) <= 2
 
 
 @ONLY_THE_LOADER

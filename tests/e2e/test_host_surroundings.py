@@ -30,16 +30,12 @@ def assert_hang_found(result):
     assert place(only(result, "stuck-kernel")["subject"]) == at(f"{PROGRAM}.c", "hangs")
 
 
-def test_a_file_at_descriptor_2_is_left_alone_and_the_log_says_so(run):
-    result = run(PROGRAM, ["file-as-stderr"], script=CRASH)
+@pytest.mark.parametrize("scene", ["file-as-stderr", "file-as-both"])
+def test_a_file_at_descriptor_2_is_left_alone_and_the_log_says_so(run, scene):
+    result = run(PROGRAM, [scene], script=CRASH)
     assert (result.returncode, result.stderr, (result.folder / "own").read_text()) == (0, "", "")
     assert FAULT_LINE in result.text_log
-    assert result.text_log.count("Not watching: stderr (it was closed or replaced by a file") == 1
-
-
-def test_a_file_that_takes_stdout_and_stderr_gets_the_report(run):
-    result = run(PROGRAM, ["file-as-both"], script=CRASH)
-    assert FAULT_LINE in (result.folder / "own").read_text() and not result.stderr
+    assert result.text_log.count("Not watching: stderr (it was closed, or replaced by a file") == 1
 
 
 def test_the_report_passes_a_capture_by(run):
@@ -74,6 +70,7 @@ def test_past_the_memory_for_stacks_a_fault_still_has_its_line(run):
 def test_on_hang_ends_pid_1(under, action, scene):
     result = under(pid_namespace(), scene, env={"GPUSHIM_TIMEOUT": "700ms", "GPUSHIM_ON_HANG": action})
     assert (result.returncode, result.stdout) == (137, ""), result
+    assert [end["how"] for end in result.of_type("end")] == ["on-hang"]
     assert_hang_found(result)
 
 

@@ -3,6 +3,7 @@
 import fcntl
 import os
 import re
+import signal
 import subprocess
 
 import pytest
@@ -16,7 +17,7 @@ from evidence import (
     run_in_shell,
     warnings,
 )
-from harness import line_of, read_log
+from harness import line_of, read_log, wait_until
 
 pytestmark = pytest.mark.sim_only("they take managed memory, script the driver, or need none")
 
@@ -121,6 +122,35 @@ def test_stderr_is_a_pipe_that_takes_nothing(harness, lone_library, tmp_path, wr
     assert found == ["launch-refused"] * (writer == "monitor")
     said = [line["message"].split(";")[0] for line in lines if line["type"] == "warning"]
     assert said == ["nothing is reading stderr"] * ((writer, state) == ("monitor", "full"))
+
+
+def test_a_reader_that_has_resumed_is_waited_for_again(harness, tmp_path):
+    env = harness.environment(tmp_path, FAULT, preload=True, old_driver=False)
+    reading, writing = os.pipe()
+    filling = bytes(fcntl.fcntl(writing, fcntl.F_GETPIPE_SZ))
+    command = [harness.find("steps"), "refuse", "wait", "report", "wait", "fault"]
+
+    def logged(text):
+        wait_until(lambda: any(text in path.read_text() for path in tmp_path.glob("logs/*.log")), 30, text)
+
+    def go_on():
+        assert any(line.startswith(b"waiting") for line in process.stdout)
+        process.send_signal(signal.SIGUSR1)
+
+    os.write(writing, filling)
+    with (
+        open(reading, "rb") as reader,
+        subprocess.Popen(command, env=env, stdout=subprocess.PIPE, stderr=writing) as process,
+    ):
+        logged("nothing is reading stderr")
+        os.read(reading, len(filling))
+        go_on()
+        assert b"status" in os.read(reading, len(filling))
+        os.write(writing, filling)
+        os.close(writing)
+        go_on()
+        logged("device-fault")
+        assert b"gpushim: device-fault: " in reader.read()
 
 
 @pytest.mark.parametrize("old_driver", [False, True], ids=["new-driver", "old-driver"])

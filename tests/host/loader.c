@@ -37,6 +37,18 @@ static void unload(void)
     }
 }
 
+static void unload_and_wait(void)
+{
+    void *plugin = load("libplugin.so", RTLD_LOCAL);
+    uintptr_t code = (uintptr_t)dlsym(plugin, "throw_and_catch");
+    call(plugin, "throw_and_catch");
+    MUST(dlclose(plugin));
+    say(msync((void *)(code & -4096UL), 1, MS_ASYNC) == 0 ? "reserved" : "free");
+    unload();
+    say("waiting");
+    pause();
+}
+
 // Below `function` is a frame that no unwind table describes, and above that a page that cannot be read.
 static void call_on_new_stack(void (*function)(void))
 {
@@ -187,6 +199,7 @@ int main(int count, char **arguments)
 {
     static const struct scene scenes[] = {{"unload", unload},
                                           {"own-stack", own_stack},
+                                          {"unload-and-wait", unload_and_wait},
                                           {"unload-runtime", unload_runtime},
                                           {"unwind", unwind},
                                           {"relative-path", relative_path},

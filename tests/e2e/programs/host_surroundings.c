@@ -61,8 +61,7 @@ static void file_as_stderr(void)
 static void file_as_both(void)
 {
     put_file_at(STDOUT_FILENO);
-    EXPECT(dup2(STDOUT_FILENO, STDERR_FILENO) == STDERR_FILENO);
-    crash();
+    file_as_stderr();
 }
 
 static void captured(void)
