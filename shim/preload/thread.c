@@ -81,11 +81,15 @@ void thread_nap(uint64_t duration)
     futex_wait(&never, 0, duration);
 }
 
-bool thread_is_real_time(cpu_set_t *cpus)
+bool thread_is_real_time(cpu_set_t *others)
 {
     int policy = sched_getscheduler(0) & ~SCHED_RESET_ON_FORK;
-    memset(cpus, 0xff, sizeof *cpus);
-    return policy == SCHED_FIFO || policy == SCHED_RR;
+    cpu_set_t own;
+    if ((policy != SCHED_FIFO && policy != SCHED_RR) || sched_getaffinity(0, sizeof own, &own) != 0)
+        return false;
+    memset(others, 0xff, sizeof *others);
+    CPU_XOR(others, others, &own);
+    return true;
 }
 
 /* Once the program's threads have all ended, its exit handlers run on the last of ours. */

@@ -40,6 +40,7 @@ void thread_nap(uint64_t duration);
 /* Starts a detached thread that takes no signals. */
 bool thread_start(void *(*run)(void *), const char *name);
 
-/* A real-time thread that spins would starve whatever inherits its CPUs. Fills `cpus` with every CPU, which
- * the kernel narrows to those that the job may use. */
-bool thread_is_real_time(cpu_set_t *cpus);
+/* A real-time thread that spins starves whatever shares its CPU, and the scheduler may not move that away. If
+ * the caller is one, this gives the CPUs that are not its own. The kernel narrows them to the job's, and
+ * refuses them if that leaves none. */
+bool thread_is_real_time(cpu_set_t *others);
