@@ -12,6 +12,8 @@ import pytest
 from harness import wait_until
 
 FAULT = "kernel scatter fault=700"
+CRASH = "kernel crash fault=719"
+NO_DRIVER_PART = pytest.mark.sim_only("the driver plays no part in it")
 SHELL = Path("/bin/sh")
 
 
@@ -95,18 +97,19 @@ def run_in_shell(harness, before, args, *, after="", wrapper=(), env=None, **opt
     return harness.run(Path(words[0]), words[1:], preload=False, env=env, **options)
 
 
+def unshared(*options):
+    """A command prefix for these namespaces. If they cannot be made here, the test is skipped."""
+    prefix = ["/usr/bin/unshare", "--map-root-user", *options]
+    if not Path(prefix[0]).exists() or subprocess.run([*prefix, "true"], capture_output=True).returncode:
+        pytest.skip(f"needs user namespaces, for unshare {' '.join(options)}")
+    return prefix
+
+
 def private_mounts():
     """A command prefix under which mounts are the test's alone."""
-    prefix = ["/usr/bin/unshare", "--map-root-user", "--mount"]
-    if not Path(prefix[0]).exists() or subprocess.run([*prefix, "true"], capture_output=True).returncode:
-        pytest.skip("needs unshare, and user namespaces")
-    return prefix
+    return unshared("--mount")
 
 
 def pid_namespace(own_proc=True):
     """A command prefix that makes the command PID 1."""
-    options = ["--map-root-user", "--pid", "--fork", "--kill-child", *["--mount-proc"] * own_proc]
-    prefix = ["/usr/bin/unshare", *options]
-    if not Path(prefix[0]).exists() or subprocess.run([*prefix, "true"], capture_output=True).returncode:
-        pytest.skip("unshare cannot make a PID namespace here")
-    return prefix
+    return unshared("--pid", "--fork", "--kill-child", *["--mount-proc"] * own_proc)

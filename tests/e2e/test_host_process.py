@@ -7,11 +7,8 @@ from pathlib import Path
 
 import pytest
 from checks import assert_silent, at, only, place, shown, summary_line
-from evidence import SHELL, monitor_of, pid_namespace
+from evidence import CRASH, NO_DRIVER_PART, SHELL, monitor_of, pid_namespace
 from harness import line_of, wait_until
-
-CRASH = "kernel crash fault=719"
-NO_DRIVER_PART = pytest.mark.sim_only("the driver plays no part in it")
 
 
 def assert_crash_reported(result, source="host_process.c"):

@@ -7,11 +7,9 @@ from pathlib import Path
 import pytest
 from checks import assert_silent, at, only, place, shown
 from command import require
-from evidence import only_warning, pid_namespace, warnings
+from evidence import CRASH, NO_DRIVER_PART, only_warning, pid_namespace, warnings
 
 PROGRAM = "host_surroundings"
-CRASH = "kernel crash fault=719"
-NO_DRIVER_PART = pytest.mark.sim_only("the driver plays no part in it")
 FAULT_LINE = "gpushim: device-fault: "
 
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cuda.h>
+#include <pthread.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -71,6 +72,15 @@ static inline void say(const char *message)
 {
     puts(message);
     fflush(stdout);
+}
+
+static inline void run_on_stack_of(size_t size, void *(*run)(void *))
+{
+    pthread_attr_t attributes;
+    pthread_t thread;
+    MUST(pthread_attr_init(&attributes) || pthread_attr_setstacksize(&attributes, size));
+    MUST(pthread_create(&thread, &attributes, run, NULL));
+    MUST(pthread_join(thread, NULL));
 }
 
 struct scene {

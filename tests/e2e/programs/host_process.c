@@ -320,11 +320,7 @@ static void *begin_and_crash(void *unused)
 
 static void small_stack(void)
 {
-    pthread_attr_t attributes;
-    pthread_t thread;
-    MUST(pthread_attr_init(&attributes) || pthread_attr_setstacksize(&attributes, 64 << 10));
-    MUST(pthread_create(&thread, &attributes, begin_and_crash, NULL));
-    join(&thread, 1);
+    run_on_stack_of(64 << 10, begin_and_crash);
 }
 
 static void *begin_at_once(void *barrier)

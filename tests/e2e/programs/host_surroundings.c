@@ -78,11 +78,7 @@ static void *be_healthy(void *unused)
 
 static void smallest_stack(void)
 {
-    pthread_attr_t attributes;
-    pthread_t thread;
-    MUST(pthread_attr_init(&attributes) || pthread_attr_setstacksize(&attributes, 16 << 10));
-    MUST(pthread_create(&thread, &attributes, be_healthy, NULL));
-    MUST(pthread_join(thread, NULL));
+    run_on_stack_of(16 << 10, be_healthy);
 }
 
 static void main_exits(void)
