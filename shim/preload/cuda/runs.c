@@ -11,7 +11,6 @@
 #include "preload/core/session.h"
 #include "preload/core/thread.h"
 #include "preload/cuda/errors.h"
-#include "preload/cuda/guards/guards.h"
 #include "preload/cuda/kernels.h"
 #include "preload/cuda/marks.h"
 #include "preload/cuda/poller.h"
@@ -169,8 +168,6 @@ bool runs_launch(struct call *call)
     const struct request *request = &call->request;
     const struct launch_shape *shape = &request->shape;
     CUlaunchAttribute attributes[ATTRIBUTE_LIMIT + 1];
-    if (__builtin_expect(guards_on, false))
-        guards_take(call->open.row, call, NULL, &call->result); /* they delay a launch, and never answer it */
     unsigned count = request->config ? request->config->numAttrs : 0;
     if (count)
         memcpy(attributes, request->config->attrs, count * sizeof *attributes);

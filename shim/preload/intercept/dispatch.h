@@ -12,15 +12,6 @@ void call_failed_quietly(enum call_id id, CUresult result);
 bool call_enter_launch(struct call *call, enum call_id id);
 CUresult call_leave_launch(struct call *call, CUresult result);
 
-/* Whether the library has settled the call, whose `result` is then set, so that the real one must be left
- * out. */
-static inline bool call_answered(struct call *call)
-{
-    if (call->refused)
-        call->result = CUDA_ERROR_OUT_OF_MEMORY;
-    return call->refused || (call->attached && runs_launch(call));
-}
-
 static inline CUresult call_returned(enum call_id id, CUresult result)
 {
     if (result != CUDA_SUCCESS && result != CUDA_ERROR_NOT_READY)

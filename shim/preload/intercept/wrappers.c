@@ -27,12 +27,12 @@
     (base, __VA_ARGS__)
 
 /* Guards do not read a launch's arguments, which then need not be packed. */
-#define PASS(id, call, packed, arguments)                                                                    \
+#define PASS(id, call, packed, otherwise)                                                                    \
     (__builtin_expect(guards_on, false) &&                                                                   \
              guards_take(CALL_##id, call, call_rows[CALL_##id].family == FAMILY_LAUNCH ? NULL : (packed),    \
                          &answer)                                                                            \
          ? answer                                                                                            \
-         : real arguments)
+         : (otherwise))
 
 #define BODY(id, flags, target, packed, arguments)                                                           \
     {                                                                                                        \
@@ -41,15 +41,18 @@
         if (!real)                                                                                           \
             return CUDA_ERROR_NOT_FOUND;                                                                     \
         if (((flags) & (QUIET | ALWAYS)) == QUIET && call_rows[CALL_##id].family == FAMILY_OTHER)            \
-            return call_returned(CALL_##id, PASS(id, NULL, packed, arguments));                              \
+            return call_returned(CALL_##id, PASS(id, NULL, packed, real arguments));                         \
         struct call watched;                                                                                 \
         bool launch = call_rows[CALL_##id].family == FAMILY_LAUNCH;                                          \
         if (launch)                                                                                          \
             decode_##id(packed, &watched.request);                                                           \
         if (!(launch ? call_enter_launch(&watched, CALL_##id) : call_enter(&watched, CALL_##id, packed)))    \
-            return call_returned(CALL_##id, PASS(id, NULL, packed, arguments));                              \
+            return call_returned(CALL_##id, PASS(id, NULL, packed, real arguments));                         \
         return (launch ? call_leave_launch : call_leave)(                                                    \
-            &watched, call_answered(&watched) ? watched.result : PASS(id, &watched, packed, arguments));     \
+            &watched, watched.refused ? CUDA_ERROR_OUT_OF_MEMORY                                             \
+                                      : PASS(id, &watched, packed,                                           \
+                                             watched.attached && runs_launch(&watched) ? watched.result      \
+                                                                                       : real arguments));   \
     }
 
 #define WRAPPERS(id, flags, parameters, packed, arguments)                                                   \

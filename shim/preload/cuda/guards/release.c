@@ -37,10 +37,12 @@ static CUresult wait_as_a_free_does(const struct home *home)
  * would spoil a capture that the hooks did not see, so only `fast` takes the saving. */
 static CUresult wait_for_free(const struct call *call, const struct home *home)
 {
+    if (session.options.guard != GUARDING_FAST)
+        return wait_as_a_free_does(home);
     synchronising++;
-    bool will_do = session.options.guard == GUARDING_FAST && call && call->recording && call->may_call_cuda &&
-                   call->context && call->context->id == home->id && contexts_never_several() &&
-                   !has_captured && !captures_possible();
+    bool will_do = call && call->recording && call->may_call_cuda && call->context &&
+                   call->context->id == home->id && contexts_never_several() && !has_captured &&
+                   !captures_possible();
     CUresult result = will_do ? driver.cuCtxSynchronize() : CUDA_SUCCESS;
     synchronising--;
     return will_do ? result : wait_as_a_free_does(home);
