@@ -21,6 +21,12 @@ static inline uint64_t clock_now(void)
     return now.tv_sec * SECOND + now.tv_nsec;
 }
 
+/* For the command and the monitor. It is a cancellation point, so the library has thread_nap. */
+static inline void clock_sleep(uint64_t duration)
+{
+    nanosleep(&(struct timespec){duration / SECOND, duration % SECOND}, NULL);
+}
+
 /* Not a cancellation point. May return early. */
 static inline void futex_wait(_Atomic uint32_t *word, uint32_t seen, uint64_t duration)
 {

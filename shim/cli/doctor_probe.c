@@ -93,7 +93,7 @@ static void launch_in_a_crowd(CUfunction kernel, uint64_t first, uint64_t second
     for (int i = 0; i < BYSTANDERS; i++)
         launch(idle, 1, 1, 0, 0);
     CUDA(cuCtxSynchronize, );
-    nanosleep(&(struct timespec){.tv_nsec = 5 * MILLISECOND}, NULL); /* until gpushim has seen it end */
+    clock_sleep(5 * MILLISECOND); /* until gpushim has seen it end */
 }
 
 /* The same launch once without the mistake, so that loading the kernel is over by then. */
@@ -128,15 +128,15 @@ static void overrun(void)
 static void paging(void)
 {
     CUdeviceptr block;
-    const struct timespec pause = {.tv_nsec = 400 * MILLISECOND};
+    const uint64_t pause = 400 * MILLISECOND;
     MUST(cuMemAllocManaged, &block, PAGED_BYTES, CU_MEM_ATTACH_GLOBAL);
-    nanosleep(&pause, NULL);
+    clock_sleep(pause);
     memset((void *)block, 2, PAGED_BYTES);
     must("cuLaunchKernel",
          launch(sweep, PAGED_BYTES / SWEEP_STRIDE / SWEEP_THREADS, SWEEP_THREADS, block, SWEEP_STRIDE));
     MUST(cuCtxSynchronize, );
     memset((void *)block, 3, PAGED_BYTES);
-    nanosleep(&pause, NULL);
+    clock_sleep(pause);
     MUST(cuMemFree_v2, block);
 }
 

@@ -21,7 +21,7 @@ static bool ended_within(pid_t child, uint64_t time_limit, int *status)
     for (uint64_t began = clock_now(); clock_now() - began < time_limit;) {
         if (waitpid(child, status, WNOHANG) == child)
             return true;
-        nanosleep(&(struct timespec){.tv_nsec = 10 * MILLISECOND}, NULL);
+        clock_sleep(10 * MILLISECOND);
     }
     return false;
 }

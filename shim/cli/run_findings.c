@@ -84,7 +84,7 @@ static bool is_inside(long pid, const char *run)
 
 static void pause_briefly(void)
 {
-    nanosleep(&(struct timespec){.tv_nsec = LOOK_EVERY}, NULL);
+    clock_sleep(LOOK_EVERY);
 }
 
 /* What a monitor finds when its process has been killed comes after the command's end. */

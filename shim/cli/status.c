@@ -114,7 +114,7 @@ static json_t *await_log(long monitor, const char **problem)
     json_t *log;
     while (!(log = read_open_log(monitor, problem)) && !started && process_watched_by(monitor) &&
            clock_now() < deadline) {
-        nanosleep(&(struct timespec){0, 10 * MILLISECOND}, NULL);
+        clock_sleep(10 * MILLISECOND);
         started = status_is_answered(monitor);
     }
     if (!log && !*problem)

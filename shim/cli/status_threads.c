@@ -22,7 +22,7 @@ static json_t *ask(long monitor, const char **problem)
     for (uint64_t began = clock_now(); stat(path, &now) == 0 && clock_now() - began < STATUS_WAIT;) {
         if (now.st_ino != before.st_ino)
             return json_load_file(path, 0, NULL);
-        nanosleep(&(struct timespec){0, 10 * MILLISECOND}, NULL);
+        clock_sleep(10 * MILLISECOND);
     }
     return NULL;
 }

@@ -35,7 +35,7 @@ static bool holds_a_record(long pid)
 {
     char path[64], target[64] = "";
     snprintf(path, sizeof path, "/proc/%ld/fd/%d", pid, RECORD_FD);
-    return readlink(path, target, sizeof target - 1) > 0 && strstr(target, "/memfd:gpushim ");
+    return readlink(path, target, sizeof target - 1) > 0 && strstr(target, "/memfd:" RECORD_FILE " ");
 }
 
 /* The program goes on in the middle of its monitor's exec, when that has the record but no command line. */
@@ -48,7 +48,7 @@ long process_watched_by(long pid)
     for (uint64_t deadline = clock_now() + EXEC_WAIT;
          (length = read_small_file(AT_FDCWD, path, line, sizeof line)) == 0 && holds_a_record(pid) &&
          clock_now() < deadline;)
-        nanosleep(&(struct timespec){0, MILLISECOND}, NULL);
+        clock_sleep(MILLISECOND);
     return length > (ssize_t)sizeof opening && memcmp(line, opening, sizeof opening) == 0
                ? strtol(line + sizeof opening, NULL, 10)
                : 0;
@@ -213,7 +213,7 @@ json_t *process_threads(struct process *process)
         clock_now() - process->older.time < 3 * SAMPLE_TIME ? &process->older : &process->newer;
     uint64_t age = clock_now() - first->time;
     if (age < SAMPLE_TIME)
-        nanosleep(&(struct timespec){0, (long)(SAMPLE_TIME - age)}, NULL);
+        clock_sleep(SAMPLE_TIME - age);
     double seconds = (double)(clock_now() - first->time) / SECOND;
     json_t *threads = json_array();
     for (size_t i = 0; i < first->count; i++)
@@ -242,7 +242,7 @@ char *process_maps(const struct process *process)
             kill(child, SIGKILL);
             break;
         }
-        nanosleep(&(struct timespec){0, MILLISECOND}, NULL);
+        clock_sleep(MILLISECOND);
     }
     off_t size = status == 0 ? lseek(copy, 0, SEEK_END) : 0;
     char *text = size > 0 ? checked(calloc(size + 1, 1)) : NULL;

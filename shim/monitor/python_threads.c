@@ -95,7 +95,7 @@ static void watch_gils(const struct remote_python *python, struct state *states,
         held |= locked;
     }
     if (held && count > 1)
-        nanosleep(&(struct timespec){0, GIL_WATCH}, NULL);
+        clock_sleep(GIL_WATCH);
 }
 
 /* The monitor was handed the memory file at the start. A process that has since closed itself to its own user

@@ -66,7 +66,7 @@ static bool unwind(struct unwinding *unwinding, pid_t thread)
     for (uint64_t began = clock_now(); waitpid(thread, &status, __WALL | WNOHANG) == 0;) {
         if (clock_now() - began > STOP_WAIT)
             return true;
-        nanosleep(&(struct timespec){0, MILLISECOND}, NULL);
+        clock_sleep(MILLISECOND);
     }
     dwfl_getthread_frames(unwinding->dwfl, thread, add_address, unwinding);
     bool took_a_signal = WIFSTOPPED(status) && status >> 16 == 0;
@@ -175,7 +175,7 @@ static bool never_sleeps(int folder, long thread)
 {
     char text[1024];
     int64_t sleeps = thread_sleeps(folder, thread);
-    nanosleep(&(struct timespec){0, SPIN_WATCH}, NULL);
+    clock_sleep(SPIN_WATCH);
     read_small_file(folder, words("task/%ld/stat", thread), text, sizeof text);
     const char *name_end = strrchr(text, ')');
     return name_end && strncmp(name_end, ") R", 3) == 0 && thread_sleeps(folder, thread) == sleeps;

@@ -13,6 +13,7 @@
 #include "wire/uvm.h"
 
 #define POLL_PERIOD (MILLISECOND / 2)
+#define RECORD_FILE "gpushim"
 #define RECORD_MAGIC 0x316d696873757067ULL
 
 /* The monitor's descriptors. The library holds a flock on the record for as long as its mapping lives, which

@@ -164,7 +164,7 @@ static struct record *create_record(void)
         errno = EFBIG; /* ftruncate would raise SIGXFSZ */
         return NULL;
     }
-    int fd = memfd_create("gpushim", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    int fd = memfd_create(RECORD_FILE, MFD_CLOEXEC | MFD_ALLOW_SEALING);
     if (fd < 0)
         return NULL;
     char path[64];
