@@ -49,10 +49,11 @@
         if (!(launch ? call_enter_launch(&watched, CALL_##id) : call_enter(&watched, CALL_##id, packed)))    \
             return call_returned(CALL_##id, PASS(id, NULL, packed, real arguments));                         \
         return (launch ? call_leave_launch : call_leave)(                                                    \
-            &watched, watched.refused ? CUDA_ERROR_OUT_OF_MEMORY                                             \
-                                      : PASS(id, &watched, packed,                                           \
-                                             watched.attached && runs_launch(&watched) ? watched.result      \
-                                                                                       : real arguments));   \
+            &watched,                                                                                        \
+            !launch && watched.refused                                                                       \
+                ? CUDA_ERROR_OUT_OF_MEMORY                                                                   \
+                : PASS(id, &watched, packed,                                                                 \
+                       watched.attached && runs_launch(&watched) ? watched.result : real arguments));        \
     }
 
 #define WRAPPERS(id, flags, parameters, packed, arguments)                                                   \
