@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import dumps
 import pytest
 from checks import assert_silent, at, only, place, shown, summary_line
 
@@ -104,10 +105,9 @@ def test_a_wild_access_is_no_guards_doing_and_suggests_them_if_they_are_off(guar
     )
 
 
-@pytest.mark.sim_only("scripts where the kernel's store lands")
-def test_a_dump_adds_the_kernels_line(run_to_dump):
-    script = "kernel scatter take=100ms fault=700 at=arg0+1MiB"
-    result = run_to_dump("illegal", script=script, env={"GPUSHIM_GUARD": "on"})
+def test_a_dump_adds_the_kernels_line(run, make_dump):
+    env = dumps.ON | make_dump("scatter", "illegal", "store") | {"GPUSHIM_GUARD": "on"}
+    result = run("guilty", ["overrun"], script="kernel scatter take=100ms fault=700 at=arg0+1MiB", env=env)
     assert f"guilty.cu:{at('guilty.cu', 'device: store')[1]}" in result.stderr
     assert "begins right at the end of the block" in result.stderr
     assert "a guard caught it" in result.stderr

@@ -69,6 +69,8 @@ static void launch(const char *name, int *values, bool bug, cudaStream_t stream)
     long long far = bug ? 1LL << 38 : 0;
     if (!strcmp(name, "illegal"))
         scatter<<<GRID, BLOCK, 0, stream>>>(values, far); // illegal
+    if (!strcmp(name, "overrun"))
+        scatter<<<GRID, BLOCK, 0, stream>>>(values, bug ? (1 << 20) / sizeof *values : 0); // overrun
     if (!strcmp(name, "brief"))
         brief<<<GRID, BLOCK, 0, stream>>>(values, far); // brief
     if (!strcmp(name, "misaligned"))
