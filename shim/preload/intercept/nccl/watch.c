@@ -17,6 +17,7 @@ static _Thread_local struct {
     int group_depth;
     struct nccl_watch *early;    /* the open call, if it began before the session */
     struct open_call unfinished; /* what last returned ncclInProgress */
+    nccl_comm awaited;           /* the communicator whose state tells of that, or NULL if it may be any */
 } mine __attribute__((tls_model("initial-exec")));
 
 static void locate(const struct nccl_request *request, struct nccl_event *event)
@@ -102,7 +103,8 @@ void nccl_session_began(void)
  * after the timeout shows that it took so long, since the program may have been too busy to ask. */
 static void note_poll(const struct nccl_request *request, int result)
 {
-    if (!mine.unfinished.began || result != NCCL_SUCCESS || !request->state)
+    if (!mine.unfinished.began || result != NCCL_SUCCESS || !request->state ||
+        (mine.awaited && request->comm != mine.awaited))
         return;
     if (*request->state != NCCL_IN_PROGRESS) {
         mine.unfinished.began = 0;
@@ -129,8 +131,12 @@ static void close_call(struct nccl_watch *watch, int result)
     }
     if (role == ROLE_GROUP_END && !mine.group_depth)
         communicators_settle();
-    if (watch->opened && result == NCCL_IN_PROGRESS)
+    if (watch->opened && result == NCCL_IN_PROGRESS) {
         call_keep_outer(&mine.unfinished);
+        mine.awaited = role == ROLE_JOIN && watch->request.out     ? *watch->request.out
+                       : role == ROLE_SPLIT || role == ROLE_SHRINK ? NULL
+                                                                   : watch->request.comm;
+    }
     if (watch->opened)
         call_leave_outer();
 }
