@@ -162,6 +162,43 @@ json_t *story_digest(const json_t *log, double now)
     return process;
 }
 
+/* When a job is killed, all end like this, and that explains nothing. */
+void story_mark_deaths(const json_t *run)
+{
+    double waited_until = 0;
+    EACH_ITEM (process, run)
+        if (get(process, rank) && (get_flag(process, stalled) || get(process, idle)))
+            waited_until = fmax(waited_until, get_real(process, last_seen));
+    EACH_ITEM (process, run) {
+        const json_t *end = get(process, end);
+        bool abrupt = end ? !get_is(end, how, "exit") && !get_is(end, how, "exec")
+                          : !get_flag(process, running) && !get(process, idle);
+        put_flag(process, died_first,
+                 abrupt && get(process, rank) && !get_flag(process, stalled) &&
+                     !get_is(process, doing, "failed") &&
+                     get_real(process, last_seen) + LONG_WAIT <= waited_until);
+    }
+}
+
+const char *story_ending(const json_t *process, bool many)
+{
+    if (get_flag(process, running))
+        return many ? "are still running" : "is still running";
+    if (get(process, end))
+        return end_text(get(process, end), many);
+    return many ? "have logs that were cut off" : "has a log that was cut off";
+}
+
+static const char *death_phrase(const json_t *process, bool many)
+{
+    const json_t *at = get(process, at);
+    const char *death = story_ending(process, many);
+    if (get(get(process, idle), site))
+        return words("%s while idle at %s", death, site_place(get(process, idle)));
+    /* Whatever was on its GPU at that moment would read as the cause. */
+    return at && !get(at, kind) ? words("%s after %s", death, site_place(at)) : death;
+}
+
 static const char *failure_phrase(const json_t *process, bool many)
 {
     const json_t *finding = get(process, finding), *at = get(process, at);
@@ -214,14 +251,16 @@ static const char *position_phrase(const json_t *process, struct telling telling
                                   : "is running";
     if (get_is(process, doing, "failed"))
         return failure_phrase(process, telling.many);
+    if (get_flag(process, died_first))
+        return death_phrase(process, telling.many);
+    if (get_is(process, doing, "work") || get_is(at, kind, "graph"))
+        return words("%s not finished %s, %s at %s", telling.many ? "have" : "has", work_name(at),
+                     work_verb(at), site_place(at));
     if (get_is(process, doing, "collective") && get(at, nccl_operation))
         return words("%s in %s at %s", telling.many ? "wait" : "waits", work_name(at), site_place(at));
     if (get_is(process, doing, "collective"))
         return words(telling.many ? "wait in their %s NCCL kernel" : "waits in its %s NCCL kernel",
                      ordinal(get_number(at, collective)));
-    if (get_is(process, doing, "work"))
-        return words("%s not finished %s, %s at %s", telling.many ? "have" : "has", work_name(at),
-                     work_verb(at), site_place(at));
     if (get_is(process, doing, "call"))
         return words("%s not returned from %s, called at %s", telling.many ? "have" : "has",
                      get_text(at, call), site_place(at));

@@ -9,8 +9,14 @@
 /* The few fields of a log that a merge needs; docs/command.md lists them. `now` is the wall time. */
 json_t *story_digest(const json_t *log, double now);
 
+/* Gives `died_first` to the ranks that were killed, or whose logs stop, while others went on to wait. */
+void story_mark_deaths(const json_t *run);
+
 /* The seconds after which a wait of this process's counts as long. */
 double story_patience(const json_t *process);
+
+/* "was killed by SIGKILL", or "is still running". */
+const char *story_ending(const json_t *process, bool many);
 
 struct telling {
     bool many;        /* the subject is plural */

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "ranks/merge.h"
+#include "ranks/story.h"
 #include "render/draft.h"
 
 enum {
@@ -141,22 +142,19 @@ json_t *job_remarks(const json_t *job)
 
 static void say_endings(struct draft *draft, const json_t *processes)
 {
-    json_t *endings = json_object(), *count;
+    json_t *endings = json_object(), *alike;
     const char *ending;
     size_t shown = 0;
-    EACH_ITEM (process, processes) {
-        ending = get_flag(process, running) ? "is still running"
-                 : get(process, end)        ? end_text(get(process, end), false)
-                                            : "has a log that was cut off";
-        json_put(endings, ending, json_integer(json_integer_value(json_object_get(endings, ending)) + 1));
-    }
-    json_object_foreach (endings, ending, count) {
+    EACH_ITEM (process, processes)
+        file_under(endings, story_ending(process, false), process);
+    json_object_foreach (endings, ending, alike) {
         if (shown++ >= draft_room(draft, ENDINGS_SHOWN))
             continue;
         if (json_object_size(endings) == 1)
             say(draft, "%s %s.", json_array_size(processes) > 1 ? "Each" : "It", ending);
         else
-            say(draft, "%s of them: %s.", count_text(json_integer_value(count)), ending);
+            say(draft, "%s of them %s.", count_text((int64_t)json_array_size(alike)),
+                story_ending(json_array_get(alike, 0), json_array_size(alike) > 1));
     }
     say_rest(draft, (int64_t)shown, draft_room(draft, ENDINGS_SHOWN));
     json_decref(endings);

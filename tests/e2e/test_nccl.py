@@ -1,10 +1,11 @@
 """Jobs on the simulated NCCL: what each rank records and reports, and where the merge finds they differ."""
 
 import gzip
+import json
 import time
 
 import pytest
-from harness import wait_until
+from harness import read_log, wait_until
 from nccl_jobs import at, start_job
 
 pytestmark = pytest.mark.sim_only("more ranks than GPUs, and waits that never end")
@@ -12,6 +13,7 @@ pytestmark = pytest.mark.sim_only("more ranks than GPUs, and waits that never en
 QUICK = {"GPUSHIM_TIMEOUT": "400ms"}
 USUAL = f"called ncclAllReduce of 1,024 float32 (sum) at {at('usual')}"
 WAIT = "wait in ncclAllReduce of 1,024 float32 (sum) at"
+WAIT_IN_GRAPH = WAIT.replace("in", "in a graph with", 1)
 
 
 @pytest.mark.parametrize(
@@ -99,8 +101,19 @@ HANGS = {
         3,
         "absent",
         [2],
-        ["at the 8th collective", f"ranks 0-1 {WAIT} {at('in the graph')} in capture, in a"],
+        ["at the 8th collective", f"ranks 0-1 {WAIT_IN_GRAPH} {at('in the graph')}"],
     ),
+    "child_replays": (3, "absent", [2], ["at the 8th collective", f"ranks 0-1 {WAIT_IN_GRAPH}"]),
+    "recovers_then_skips": (3, "absent", [2], ["at the 2nd collective", f"ranks 0-1 {WAIT} {at('missed')}"]),
+    "old_refusal": (2, "absent", [1], ["at the 5th collective", "rank 1 has not called it"]),
+    "many_communicators": (3, "absent", [2], ["at the 2nd transfer from peer 2 to peer 0"]),
+    "polls_both": (
+        3,
+        "absent",
+        [2],
+        [f"wait in ncclCommInitRankConfig at {at('joins another')}", "rank 2 has not joined"],
+    ),
+    "skips_a_split": (3, "circle", None, ["wait for each other in different calls"]),
     "chain": (
         4,
         "absent",
@@ -137,7 +150,7 @@ def test_the_merge_finds_the_disagreement_alive_and_killed(harness, case):
     "case, finishing, parts",
     [
         ("healthy", 0, ["suspect the transport", "NCCL_SET_LATE=yes", f"ranks 0-2 {WAIT} {at('warms up')}"]),
-        ("healthy", 3, ["arrived at the 4th collective", "Earlier ones finished"]),
+        ("old_refusal", 3, ["arrived at the 4th collective", "Earlier ones finished"]),
         (
             "two_streams",
             3,
@@ -148,6 +161,60 @@ def test_the_merge_finds_the_disagreement_alive_and_killed(harness, case):
 def test_where_every_rank_has_arrived(harness, case, finishing, parts):
     job = start_job(harness, case, 3, env=QUICK | {"NCCLSIM": f"deaf_after={finishing}"})
     assert "dd one out" not in job.report_with(*parts)
+
+
+def test_a_graph_that_every_rank_has_launched_does_not_show_who_has_arrived(harness):
+    deaf = {"NCCLSIM": "deaf_after=3"}
+    slow, stuck = (start_job(harness, "dead_graph", 2, env=env) for env in (deaf, deaf | QUICK))
+    assert "suspect" not in stuck.report_with("a rank may be at any of its kernels")
+    assert stuck.merged()["disagreement"]["reason"] == "in-graph"
+    slow.report_with("ranks 0-1 have not finished graph 1")
+    assert "disagreement" not in slow.merged()
+
+
+def test_a_rank_that_comes_after_the_others_gave_up(harness):
+    job = start_job(harness, "too_late", 3, seconds=2.5, env=QUICK | {"NCCLSIM": "deaf_after=3"})
+    assert [each.stdout for each in job.wait()] == ["gave up\n"] * 3
+    came = f"rank 2 came to ncclAllReduce of 1,024 float32 (sum) at {at('too late')}"
+    job.report_with("Odd one out: rank 2", "Not every rank arrived in time at the 4th", came)
+
+
+@pytest.mark.parametrize("case, deed", [("dies", "called"), ("dies_inside", "finished")])
+def test_a_rank_that_died_while_the_others_went_on(harness, case, deed):
+    job = start_job(harness, case, 3, env=QUICK | {"NCCLSIM": "deaf_after=3"})
+    job.report_with(f"rank 2 has not {deed} it", "and was killed by SIGKILL")
+    job.kill()
+    merged = job.merged()
+    assert merged["odd_one_out"]["ranks"] == [2]
+    assert "rank 2 was killed by SIGKILL" in merged["summary"] and merged["summary"].count("killed") == 1
+
+
+def test_a_log_that_stops_early_does_not_set_the_others_back(harness):
+    job = start_job(harness, "skip", 2, env=QUICK)
+    job.report_with("rank 1 has not called it")
+    job.kill()
+    [path] = [path for path in job.logs.glob("*.jsonl") if read_log(path)[0]["rank"] == 1]
+    lines = read_log(path)
+    state = next(line for line in reversed(lines) if line["type"] == "state")
+    state.pop("idle", None)
+    lines[0]["time"] -= 5
+    state["t"], state["communicators"][0]["channels"] = 0, []
+    path.write_text(f"{json.dumps(lines[0])}\n{json.dumps(state)}\n")
+    waits = f"rank 0 waited in ncclAllReduce of 1,024 float32 (sum) at {at('missed')}"
+    job.report_with(
+        "at the 4th collective", waits, "rank 1 has not logged it, and has a log that was cut off"
+    )
+
+
+def test_a_job_that_started_afresh_after_an_abort_is_healthy(harness):
+    job = start_job(harness, "recovers", 3)
+    assert [each.stdout for each in job.wait()] == ["done\n"] * 3
+    assert job.merged()["healthy"]
+
+
+def test_a_kernel_that_nccls_own_thread_launched_has_the_programs_line(harness):
+    job = start_job(harness, "skip", 2, extra=["non-blocking"], env=QUICK)
+    assert at("missed") in job.finding("stuck-kernel", "ncclAllReduce")["summary"]
 
 
 def test_an_abort_keeps_the_evidence(harness):
@@ -211,3 +278,8 @@ def test_one_process_with_every_device(harness):
     job.report_with(
         "the count of the 3rd collective", "the communicator's rank 1 called ncclAllReduce of 1,025"
     )
+
+
+def test_the_process_behind_an_absent_device_is_named(harness):
+    job = start_job(harness, "one_device_skips", 1, env=QUICK)
+    job.report_with("the communicator's rank 1 has not called it", "and the job's rank 0 waits in")

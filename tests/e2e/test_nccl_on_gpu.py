@@ -31,6 +31,9 @@ def jobs(module_harness):
         "plain": torch_job("ddp", preload=False),
         "skip": start_job(module_harness, "skip", 2, seconds=4, program="nccl_by_handle", env=QUICK),
         "count": start_job(module_harness, "count", 2, seconds=4, env=QUICK),
+        "too_late": start_job(module_harness, "too_late", 2, seconds=4, env=QUICK),
+        "dies": start_job(module_harness, "dies", 2, seconds=4, env=QUICK),
+        "recovers": start_job(module_harness, "recovers", 2, seconds=4),
     }
     late = f"rank 1 is idle at {at('saves a checkpoint', SCRIPT)}"
     jobs["late"] = jobs["torch"].report_with(late, "Odd one out: rank 1")
@@ -74,3 +77,18 @@ def test_a_disagreement(jobs, case, reason, line):
     assert (found["reason"], found["sequence"]) == (reason, 4)
     assert [side["ranks"] for side in found["sides"]] == [[0], [1]]
     assert at(line) in found["sides"][0]["summary"]
+
+
+@pytest.mark.parametrize(
+    "case, told", [("too_late", "after others had given up"), ("dies", "killed by SIGKILL")]
+)
+def test_a_rank_that_was_not_there(jobs, case, told):
+    jobs[case].wait()
+    found = jobs[case].merged()["disagreement"]
+    assert (found["reason"], found["sequence"], found["ranks"]) == ("absent", 4, [1])
+    assert told in found["sides"][1]["summary"]
+
+
+def test_a_job_that_started_afresh(jobs):
+    assert [each.stdout for each in jobs["recovers"].wait()] == ["done\n"] * 2
+    assert jobs["recovers"].merged()["healthy"]

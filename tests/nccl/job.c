@@ -4,6 +4,7 @@
 #include "nccl/nccl.h"
 
 #include <dlfcn.h>
+#include <signal.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -98,6 +99,7 @@ static void stay_away(void)
 
 static ncclUniqueId shared_id(void)
 {
+    static int made;
     char path[4096], draft[4096];
     ncclUniqueId id;
     FILE *file;
@@ -105,7 +107,7 @@ static ncclUniqueId shared_id(void)
         NCCL(ncclGetUniqueId, &id);
         return id;
     }
-    snprintf(path, sizeof path, "%s/id", folder);
+    snprintf(path, sizeof path, "%s/id%d", folder, made++);
     snprintf(draft, sizeof draft, "%s/id.draft", folder);
     if (rank == 0) {
         NCCL(ncclGetUniqueId, &id);
@@ -126,6 +128,11 @@ static void capture(void)
     REDUCE(COUNT, world);                                                    // in the graph
     REDUCE(8, world);
     CUDA(cuStreamEndCapture(stream, &graph));
+    if (is("child_replays")) {
+        CUgraph child = graph;
+        CUDA(cuGraphCreate(&graph, 0) || cuGraphAddChildGraphNode(&(CUgraphNode){0}, graph, NULL, 0, child) ||
+             cuGraphDestroy(child));
+    }
     CUDA(cuGraphInstantiate(&replayable, graph, 0));
     CUDA(cuGraphDestroy(graph));
 }
@@ -218,11 +225,12 @@ static void opposite_orders(void)
 
 static void with_a_graph(void)
 {
+    bool misses = odd && strstr(name, "replays");
     capture();
-    for (int step = 0; step < (odd && is("replays") ? 2 : 3); step++)
+    for (int step = 0; step < (misses ? 2 : 3); step++)
         CUDA(cuGraphLaunch(replayable, stream));
     await();
-    if (odd && is("replays"))
+    if (misses)
         stay_away();
     if (!is("live_graph"))
         destroy_graph();
@@ -240,6 +248,80 @@ static void miss_one(void)
         REDUCE(COUNT, world); // missed
     if (odd && !is("late"))
         stay_away();
+}
+
+static void arrive_too_late(void)
+{
+    if (odd)
+        usleep((useconds_t)(patience * 1.5e6));
+    REDUCE(COUNT, world); // too late
+}
+
+static void die(void)
+{
+    if (!odd || is("dies_inside"))
+        REDUCE(COUNT, world); // bereft
+    if (odd && usleep(300000) == 0)
+        raise(SIGKILL);
+}
+
+// Rank 0 misses a collective, and all start afresh.
+static void recover(void)
+{
+    if (rank > 0)
+        REDUCE(COUNT, world);
+    usleep(1500000);
+    NCCL(ncclCommAbort, world);
+    await();
+    NCCL(ncclCommInitRank, &world, size, shared_id(), rank);
+    REDUCE(COUNT, world);
+    await();
+    if (is("recovers_then_skips"))
+        miss_one();
+}
+
+static void get_over_a_refusal(void)
+{
+    if (odd)
+        FUNCTION(ncclBroadcast)(data, data, COUNT, ncclFloat32, size, world, stream);
+    REDUCE(COUNT, world);
+    await();
+    miss_one();
+}
+
+static void all_to_all(int omitted)
+{
+    NCCL(ncclGroupStart);
+    for (int peer = 0; peer < size; peer++) {
+        if (peer != omitted)
+            NCCL(ncclSend, data, COUNT, ncclFloat32, peer, part, stream);
+        NCCL(ncclRecv, other, COUNT, ncclFloat32, peer, part, stream);
+    }
+    NCCL(ncclGroupEnd);
+    await();
+}
+
+// More communicators and pairs than a state has room for.
+static void many_communicators(void)
+{
+    for (int made = 0; made < 70; made++) {
+        NCCL(ncclCommInitRank, &part, size, shared_id(), rank);
+        all_to_all(-1);
+    }
+    all_to_all(odd ? 0 : -1);
+    stay_away();
+}
+
+static void poll_both(void)
+{
+    int state;
+    if (odd)
+        stay_away();
+    FUNCTION(ncclCommInitRankConfig)(&part, size, shared_id(), rank, NON_BLOCKING); // joins another
+    do {
+        NCCL(ncclCommGetAsyncError, world, &state);
+        NCCL(ncclCommGetAsyncError, part, &state);
+    } while (usleep(1000) == 0 && state == ncclInProgress);
 }
 
 // The others wait for a rank that itself waits, on another communicator.
@@ -288,14 +370,28 @@ static void play(void)
         NCCL(ncclRecv, other, COUNT, ncclFloat32, (rank + 1) % size, world, stream); // receives first
     else if (is("order") || is("two_streams"))
         opposite_orders();
-    else if (is("replays") || is("live_graph") || is("dead_graph"))
+    else if (strstr(name, "replays") || is("live_graph") || is("dead_graph"))
         with_a_graph();
     else if (is("an_hour"))
         an_hour();
     else if (is("chain"))
         chain();
-    else if (is("split") && !odd)
+    else if (is("too_late"))
+        arrive_too_late();
+    else if (is("dies") || is("dies_inside"))
+        die();
+    else if (is("recovers") || is("recovers_then_skips"))
+        recover();
+    else if (is("old_refusal"))
+        get_over_a_refusal();
+    else if (is("many_communicators"))
+        many_communicators();
+    else if (is("polls_both"))
+        poll_both();
+    else if ((is("split") || is("skips_a_split")) && !odd)
         NCCL(ncclCommSplit, world, 0, rank, &part, NULL); // splits
+    else if (is("skips_a_split"))
+        REDUCE(COUNT, world);
     else
         miss_one();
 }
@@ -312,7 +408,7 @@ static int every_device(void)
              cuStreamCreate(&streams[device], CU_STREAM_NON_BLOCKING));
     for (int step = 0; step < 3; step++) {
         NCCL(ncclGroupStart);
-        for (int device = 0; device < 2; device++)
+        for (int device = 0; device < (is("one_device_skips") && step == 2 ? 1 : 2); device++)
             NCCL(ncclAllReduce, data, data, COUNT + (device && step == 2), ncclFloat32, ncclSum,
                  comms[device], stream = streams[device]);
         NCCL(ncclGroupEnd);
@@ -341,7 +437,7 @@ int main(int count, char **arguments)
     EACH_NCCL_CALL(X)
 #undef X
 #endif
-    if (is("every_device"))
+    if (is("every_device") || is("one_device_skips"))
         return every_device();
     CUcontext context;
     CUDA(cuInit(0) || cuDevicePrimaryCtxRetain(&context, 0) || cuCtxSetCurrent(context));

@@ -105,26 +105,60 @@ static json_t *describe_channel(const struct model *model, const struct channel 
     return object;
 }
 
-/* An all-to-all gives a rank two channels for every peer, so only some fit: the unfinished ones first. */
-static void put_channels(json_t *object, const struct model *model, const struct communicator *communicator,
-                         size_t *pairs)
+/* A communicator that competes for room in a state. */
+struct entry {
+    const struct communicator *communicator;
+    enum { UNFINISHED, IN_USE, UNUSED, ENDED } tier;
+    uint64_t used;
+    json_t *channels;
+};
+
+static struct entry entry_of(const struct model *model, const struct communicator *communicator)
 {
-    json_t *channels = json_array();
-    for (int unfinished = 1; unfinished >= 0; unfinished--)
-        EACH (channel, communicator->channels) {
-            bool pair = nccl_role_of(channel->last->origin.call) >= ROLE_SEND;
-            if (pair && *pairs == PAIRS_SHOWN)
-                continue;
-            struct standing standing = channel_standing(communicator, channel, &model->streams);
-            if ((standing.waiting != NULL) != unfinished)
-                continue;
-            *pairs += pair;
-            json_array_append_new(channels, describe_channel(model, channel, standing));
-        }
-    size_t left_out = HASH_COUNT(communicator->channels) - json_array_size(channels);
-    put_list(object, channels, channels);
-    if (left_out)
-        put_number(object, channels_left_out, (int64_t)left_out);
+    struct entry entry = {communicator,
+                          communicator->ended      ? ENDED
+                          : communicator->channels ? IN_USE
+                                                   : UNUSED,
+                          communicator->created.time, NULL};
+    if (communicator->busy_in.thread)
+        entry.tier = UNFINISHED;
+    EACH (channel, communicator->channels) {
+        if (channel->last->origin.time > entry.used)
+            entry.used = channel->last->origin.time;
+        if (entry.tier != UNFINISHED && channel_standing(communicator, channel, &model->streams).waiting)
+            entry.tier = UNFINISHED;
+    }
+    return entry;
+}
+
+/* What another rank waits for may be missing from a channel that is finished here, so the latest come first.
+ */
+static int by_claim(const void *left, const void *right)
+{
+    const struct entry *a = left, *b = right;
+    return a->tier != b->tier ? COMPARE(a->tier, b->tier) : COMPARE(b->used, a->used);
+}
+
+static int by_age(const void *left, const void *right)
+{
+    const struct entry *a = left, *b = right;
+    return COMPARE(a->communicator->number, b->communicator->number);
+}
+
+/* An all-to-all gives a rank two channels for every peer, so only some fit. */
+static void add_channels(struct entry *entry, const struct model *model, bool unfinished, size_t *pairs)
+{
+    entry->channels = entry->channels ? entry->channels : json_array();
+    EACH (channel, entry->communicator->channels) {
+        bool pair = nccl_role_of(channel->last->origin.call) >= ROLE_SEND;
+        if (pair && *pairs == PAIRS_SHOWN)
+            continue;
+        struct standing standing = channel_standing(entry->communicator, channel, &model->streams);
+        if ((standing.waiting != NULL) != unfinished)
+            continue;
+        *pairs += pair;
+        json_array_append_new(entry->channels, describe_channel(model, channel, standing));
+    }
 }
 
 static json_t *describe_failure_of(const struct model *model, const struct communicator *communicator)
@@ -158,18 +192,28 @@ static json_t *describe_communicator(const struct model *model, const struct com
 
 json_t *describe_communicators(const struct model *model)
 {
+    struct entry *entries =
+        checked(calloc(HASH_COUNT(model->collectives.communicators) + 1, sizeof *entries));
+    size_t count = 0, pairs = 0;
+    EACH (communicator, model->collectives.communicators)
+        if (communicator->size >= 2)
+            entries[count++] = entry_of(model, communicator);
+    qsort(entries, count, sizeof *entries, by_claim);
+    count = count < COMMUNICATORS_SHOWN ? count : COMMUNICATORS_SHOWN;
+    for (int unfinished = 1; unfinished >= 0; unfinished--)
+        for (size_t i = 0; i < count; i++)
+            add_channels(&entries[i], model, unfinished, &pairs);
+    qsort(entries, count, sizeof *entries, by_age);
     json_t *list = json_array();
-    size_t pairs = 0;
-    /* Those in use, then the unused, then the ended. */
-    for (int tier = 0; tier < 3; tier++)
-        EACH (communicator, model->collectives.communicators) {
-            int own = communicator->ended ? 2 : !communicator->channels && !communicator->busy_in.thread;
-            if (own != tier || communicator->size < 2 || json_array_size(list) == COMMUNICATORS_SHOWN)
-                continue;
-            json_t *object = describe_communicator(model, communicator);
-            put_channels(object, model, communicator, &pairs);
-            json_array_append_new(list, object);
-        }
+    for (const struct entry *entry = entries; entry < entries + count; entry++) {
+        json_t *object = describe_communicator(model, entry->communicator);
+        size_t left_out = HASH_COUNT(entry->communicator->channels) - json_array_size(entry->channels);
+        put_list(object, channels, entry->channels);
+        if (left_out)
+            put_number(object, channels_left_out, (int64_t)left_out);
+        json_array_append_new(list, object);
+    }
+    free(entries);
     return json_if_filled(list);
 }
 

@@ -97,23 +97,44 @@ static struct captured_operations *captured_in(const struct collectives *collect
     return captured;
 }
 
+static void keep(struct collectives *collectives, const struct graph *graph, struct operation *operation)
+{
+    struct captured_operations *captured = captured_in(collectives, graph);
+    if (!captured) {
+        captured = NEW(struct captured_operations);
+        captured->graph = graph->number;
+        HASH_ADD(hh, collectives->graphs, graph, sizeof captured->graph, captured);
+    }
+    append(&captured->operations, operation);
+}
+
 static void capture(struct model *model, struct communicator *communicator, const struct operation *pattern)
 {
     const struct graph *graph = graphs_find(&model->graphs, pattern->event.graph);
-    struct captured_operations *captured = captured_in(&model->collectives, graph);
     communicator->captured = true;
     communicator->miscounted |= !graph;
     if (!graph)
         return;
-    if (!captured) {
-        captured = NEW(struct captured_operations);
-        captured->graph = graph->number;
-        HASH_ADD(hh, model->collectives.graphs, graph, sizeof captured->graph, captured);
-    }
     struct operation *operation = NEW(struct operation);
     *operation = *pattern;
     operation->in_graph = operation->launched = operation->settled = true;
-    append(&captured->operations, operation);
+    keep(&model->collectives, graph, operation);
+}
+
+/* With no parent, the child replaces some other, and what a replay runs is no longer known. */
+static void embed(struct model *model, uint64_t parent, uint64_t child)
+{
+    const struct graph *into = graphs_find(&model->graphs, parent);
+    const struct captured_operations *captured =
+        captured_in(&model->collectives, graphs_find(&model->graphs, child));
+    for (size_t i = 0, count = captured ? captured->operations.count : 0; i < count; i++) {
+        struct operation *operation = captured->operations.items[i];
+        struct communicator *communicator = find(&model->collectives, operation->event.communicator);
+        if (into)
+            keep(&model->collectives, into, operation);
+        else if (communicator)
+            communicator->miscounted = true;
+    }
 }
 
 static void add_operation(struct model *model, struct communicator *communicator,
@@ -267,6 +288,13 @@ void collectives_apply(struct model *model, const struct event *event, const str
     case EVENT_PAUSED:
         doubt_replays(model, false);
         break;
+    case EVENT_EMBEDDED:
+        embed(model, event->handle.object, event->handle.source);
+        break;
+    case EVENT_UPDATED:
+        if (event->graph.child)
+            embed(model, 0, event->graph.source);
+        break;
     case EVENT_CAPTURE:
         drop_destroyed_graphs(&model->collectives, &model->graphs);
         break;
@@ -334,6 +362,13 @@ void collectives_launched(struct model *model, struct work *work)
         carry(work, operation);
         operation->settled = operation->origin.thread != work->origin.thread;
     }
+    struct communicator *communicator = find(&model->collectives, likeliest->event.communicator);
+    if (communicator)
+        communicator->failure = 0; /* the program has got over it */
+    /* A thread of NCCL's own has no line of the program's. */
+    const struct origin *call = &likeliest->origin;
+    if (call->thread != work->origin.thread)
+        work->origin = (struct origin){call->stack, work->origin.time, call->thread, call->call};
     drop_settled(unsettled);
 }
 

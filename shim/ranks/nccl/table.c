@@ -1,12 +1,15 @@
 /* Matches communicators by their ids, and gathers the sides of what is found. */
 #include "ranks/nccl/table.h"
 
+#include <math.h>
 #include <stdio.h>
 
 #include "base/checked.h"
 #include "log/phrases.h"
 #include "ranks/merge.h"
 #include "ranks/story.h"
+
+#define GIVING_UP 10.0 /* seconds */
 
 /* The pairs below are [process, member]. */
 static const json_t *member_of(const json_t *pair)
@@ -49,7 +52,7 @@ static bool lacks_ranks(const json_t *pairs)
 static bool is_long_wait(const json_t *process, const json_t *member, double since)
 {
     if (get(member, aborted))
-        return get_real(member, aborted) - since >= LONG_WAIT;
+        return !get_flag(member, left_behind) && get_real(member, aborted) - since >= LONG_WAIT;
     return get_flag(process, stalled) || get_real(process, seconds) - since >= story_patience(process);
 }
 
@@ -70,7 +73,7 @@ static void add_side(struct row *row, const json_t *pair)
     EACH_ITEM (channel, get(member, channels))
         if (get_is(channel, channel, row->channel))
             side.channel = channel;
-    if (strcmp(row->channel, STARTING) == 0) {
+    if (row_is_start_up(row)) {
         side.issued = side.started = 1;
         side.finished = !is_starting(side.process, member);
         side.waits = !side.finished && is_long_wait(side.process, member, get_real(get(member, busy_in), t));
@@ -84,6 +87,7 @@ static void add_side(struct row *row, const json_t *pair)
         side.waits = side.started > side.finished && side.finished >= 0 && side.started < INT64_MAX &&
                      is_long_wait(side.process, member, get_real(side.channel, since));
     }
+    row->left_behind |= get_flag(member, left_behind);
     row->sides[row->count++] = side;
 }
 
@@ -138,11 +142,27 @@ static void add_rows(struct table *table, const json_t *pairs)
     json_decref(names);
 }
 
+/* An abort releases the program's threads, so one that is giving up may still issue a few operations. */
+static void mark_left_behind(const json_t *process)
+{
+    double carried_on = 0;
+    EACH_ITEM (member, get(process, communicators)) {
+        carried_on = fmax(carried_on, get_real(get(member, created), t));
+        EACH_ITEM (channel, get(member, channels))
+            carried_on =
+                fmax(carried_on, get_real(side_stated(&(struct side){.channel = channel}), t) - GIVING_UP);
+    }
+    EACH_ITEM (member, get(process, communicators))
+        put_flag(member, left_behind, get(member, aborted) && get_real(member, aborted) < carried_on);
+}
+
 struct table table_of(const json_t *run)
 {
     struct table table = {0};
     json_t *communicators = json_object(), *pairs;
     const char *id;
+    EACH_ITEM (process, run)
+        mark_left_behind(process);
     EACH_ITEM (process, run)
         EACH_ITEM (member, get(process, communicators)) {
             json_t *pair = json_pack("[OO]", process, member);
@@ -170,6 +190,23 @@ const json_t *side_hash(const struct side *side, int64_t sequence)
     return json_object_get(get(side->channel, hashes), words("%lld", (long long)sequence));
 }
 
+json_t *side_stated(const struct side *side)
+{
+    return get(side->channel, waiting) ? get(side->channel, waiting) : get(side->channel, latest);
+}
+
+double side_came(const struct side *side)
+{
+    return get_real(side->process, time) +
+           fmax(get_real(side->channel, since), get_real(side_stated(side), t));
+}
+
+double side_last_seen(const struct side *side)
+{
+    return get(side->member, aborted) ? get_real(side->process, time) + get_real(side->member, aborted)
+                                      : get_real(side->process, last_seen);
+}
+
 json_t *disagreement_new(const struct row *row, const char *reason, int64_t sequence)
 {
     const json_t *member = row->sides->member;
@@ -184,7 +221,7 @@ json_t *disagreement_new(const struct row *row, const char *reason, int64_t sequ
 const char *row_place(const struct row *row, int64_t sequence)
 {
     const char *title = communicator_title(row->sides->member), *arrow = strchr(row->channel, '>');
-    if (strcmp(row->channel, STARTING) == 0)
+    if (row_is_start_up(row))
         return words("the start-up of %s", title);
     if (arrow)
         return words("the %s transfer from peer %.*s to peer %s on %s", ordinal(sequence),

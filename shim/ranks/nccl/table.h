@@ -17,10 +17,16 @@ struct row {
     size_t count;
     int64_t expected; /* how many ranks take part */
     bool by_member;   /* the processes have no ranks of their own to be named by */
+    bool left_behind; /* a rank aborted the communicator, and carried on without it */
 };
 
 /* The row of a communicator that is being made. Each rank that has joined has started its one operation. */
 #define STARTING "start-up"
+
+static inline bool row_is_start_up(const struct row *row)
+{
+    return strcmp(row->channel, STARTING) == 0;
+}
 
 struct table {
     struct row *rows;
@@ -33,6 +39,13 @@ void table_free(struct table *table);
 
 /* The side's hash of its operations up to that one, or NULL. */
 const json_t *side_hash(const struct side *side, int64_t sequence);
+
+/* The one operation of the channel that the side's last state has, or NULL. */
+json_t *side_stated(const struct side *side);
+
+/* Wall times: when it came to that operation; and when it aborted, or else was last seen. */
+double side_came(const struct side *side);
+double side_last_seen(const struct side *side);
 
 /* A disagreement at a place in the row, with no sides yet. */
 json_t *disagreement_new(const struct row *row, const char *reason, int64_t sequence);

@@ -1,0 +1,119 @@
+/* Times of different ranks are compared by their hosts' clocks, and only where one has given up or ended. */
+#include "ranks/nccl/waiting.h"
+
+#include <math.h>
+#include <sys/param.h>
+
+#include "base/checked.h"
+#include "log/phrases.h"
+#include "ranks/nccl/mismatches.h"
+#include "ranks/story.h"
+
+enum absence wait_absence(const struct wait *wait, const struct side *side)
+{
+    if (side->started < wait->sequence)
+        return NOT_ARRIVED;
+    const json_t *call = side_stated(side);
+    if (get_number(call, sequence) == wait->sequence && side_came(side) > wait->given_up)
+        return TOO_LATE;
+    bool is_over = get(side->member, aborted) || !get_flag(side->process, running);
+    return is_over && !side->waits && side->finished < wait->sequence &&
+                   side_last_seen(side) + LONG_WAIT <= wait->lasted
+               ? LEFT
+               : PRESENT;
+}
+
+static bool waits_in(const struct wait *wait, const struct side *side)
+{
+    return side->waits && !wait_absence(wait, side);
+}
+
+bool wait_lacks_logs(const struct wait *wait)
+{
+    return (int64_t)wait->row->count < wait->row->expected;
+}
+
+/* A rank can finish what another has not begun: the root of a broadcast, or one whose log is the newer. */
+static struct wait wait_of(const struct row *row)
+{
+    struct wait wait = {.row = row, .given_up = INFINITY};
+    int64_t least = INT64_MAX, furthest = 0, finished = INT64_MAX;
+    EACH_SIDE(side, row)
+    {
+        least = MIN(least, side->started);
+        if (!side->waits)
+            continue;
+        furthest = MAX(furthest, side->started);
+        finished = MIN(finished, side->finished);
+        wait.lasted = fmax(wait.lasted, side_last_seen(side));
+        if (get(side->member, aborted) || get(side->process, end))
+            wait.given_up = fmin(wait.given_up, side_last_seen(side));
+    }
+    if (!furthest)
+        return (struct wait){0};
+    wait.sequence = (least < furthest ? MAX(least, finished) : finished) + 1;
+    EACH_SIDE(side, row)
+    wait.has_absent |= wait_absence(&wait, side) != PRESENT;
+    return wait;
+}
+
+struct waits waiting_of(const struct table *table)
+{
+    struct waits waits = {checked(calloc(table->count + 1, sizeof *waits.all)), 0, json_object(),
+                          json_object()};
+    for (const struct row *row = table->rows; row < table->rows + table->count; row++) {
+        struct wait *wait = &waits.all[waits.count];
+        if (!(*wait = wait_of(row)).row)
+            continue;
+        EACH_SIDE(side, row)
+        {
+            /* A process with several ranks of its own may wait with one and be missed with another. */
+            if (!waits_in(wait, side) || row->by_member)
+                continue;
+            json_put(waits.waiting, get_text(side->process, path), json_true());
+            if (wait->has_absent || wait_lacks_logs(wait))
+                json_put(waits.held_up, get_text(side->process, path), json_integer((int64_t)waits.count));
+        }
+        waits.count++;
+    }
+    return waits;
+}
+
+void waiting_free(struct waits *waits)
+{
+    free(waits->all);
+    json_decref(waits->held_up);
+    json_decref(waits->waiting);
+}
+
+bool waiting_is_free(const struct waits *waits, const struct side *side, bool of_all_waits)
+{
+    return !json_object_get(of_all_waits ? waits->waiting : waits->held_up, get_text(side->process, path));
+}
+
+void wait_add_sides(json_t *disagreement, const struct wait *wait, bool with_place)
+{
+    const struct row *row = wait->row;
+    json_t *looked_up = NULL;
+    bool looked = false;
+    EACH_SIDE(side, row)
+    {
+        if (!waits_in(wait, side))
+            continue;
+        json_t *call = row_is_start_up(row) ? get(side->member, busy_in) : get(side->channel, waiting);
+        if (!row_is_start_up(row) && get_number(call, sequence) < wait->sequence) {
+            looked_up = looked ? looked_up : side_operation(row, side, wait->sequence);
+            looked = true;
+            call = looked_up ? looked_up : call;
+        }
+        const char *text =
+            words("in %s%s at %s%s%s", get_flag(call, in_graph) ? "a graph with " : "", operation_title(call),
+                  site_text(call), with_place ? ", " : "", with_place ? row_place(row, wait->sequence) : "");
+        bool over = get(side->member, aborted) || !get_flag(side->process, running);
+        if (get(side->member, aborted))
+            text = words("%s, until the communicator was aborted", text);
+        disagreement_add(disagreement, row, side, words("%s %s", over ? "waited" : "waits", text),
+                         words("%s %s", over ? "waited" : "wait", text), call);
+    }
+    json_decref(looked_up);
+}
