@@ -77,7 +77,9 @@ json_t *begin_error_finding(const struct diagnosis *diagnosis, enum finding_kind
 
 bool submit(struct diagnosis *diagnosis, json_t *finding)
 {
+    /* A host-stall has been matched already, against what is still on the stacks. */
     bool suppressed =
+        finding_kind_of(finding) != FINDING_host_stall &&
         suppressions_match(diagnosis->suppressions, get_text(finding, kind), get(finding, subject));
     diagnosis->suppressed += suppressed;
     put_nccl_evidence(finding, diagnosis->model);

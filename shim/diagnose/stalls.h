@@ -18,6 +18,8 @@ struct stall {
     uint64_t patience;         /* how long it must last to be reported, if others like it have recovered */
     uint64_t poll, later_poll; /* the first to begin after its time was up, and one after that */
     bool present, is_idleness;
+    uint64_t looked;              /* when an idle program's threads were last read */
+    bool excused, counted;        /* by a suppression, at that look; among the suppressed findings */
     struct repeat *like[EXCUSED]; /* by the stages at which it was reported or counted */
     struct stall_key listed_with; /* the stall whose report has only mentioned it, if `is_stream` */
     json_t *subject;              /* if it was reported */

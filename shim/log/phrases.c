@@ -54,6 +54,22 @@ const char *site_text(const json_t *thing)
                  get(site, file) ? get_text(site, function) : basename(get_text(site, module)));
 }
 
+bool may_be_in_futex(const json_t *thread)
+{
+    return !get(thread, wait_channel) || strstr(get_text(thread, wait_channel), "futex");
+}
+
+const json_t *most_telling_thread(const json_t *threads)
+{
+    const json_t *placed = NULL;
+    EACH_ITEM (thread, threads) {
+        if (get_flag(get(thread, site), user))
+            return thread;
+        placed = placed || !get(thread, site) ? placed : thread;
+    }
+    return placed;
+}
+
 const char *via_text(const json_t *via)
 {
     const char *package = get_text(via, package), *operation = get_text(via, operation),

@@ -18,6 +18,12 @@ const char *frame_place(const json_t *frame);
 const char *site_text(const json_t *thing);
 const char *site_place(const json_t *thing);
 
+/* By its wait channel, which some kernels do not give. */
+bool may_be_in_futex(const json_t *thread);
+
+/* The first thread with a line of the user's, else with any site, else NULL. */
+const json_t *most_telling_thread(const json_t *threads);
+
 /* "modeling_gpt2.py:569 in forward (transformers): addmm, cublasSgemm" */
 const char *via_text(const json_t *via);
 

@@ -1,11 +1,10 @@
 /* Follows the runtime's lists of interpreters and threads, and watches each GIL for a moment. */
 #include "monitor/python_threads.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <pthread.h>
 
 #include "base/words.h"
+#include "log/phrases.h"
 #include "monitor/process.h"
 #include "monitor/reader.h"
 #include "monitor/thread_stacks.h"
@@ -13,7 +12,7 @@
 /* A thread that wants the GIL wakes to ask for it every 5 ms, unless the program has changed that. */
 #define GIL_WATCH (60 * MILLISECOND)
 
-enum { INTERPRETER_LIMIT = 64, STATE_LIMIT = 4096, WHOLE_FRAMES = 2048, WAKINGS = 2 };
+enum { INTERPRETER_LIMIT = 64, STATE_LIMIT = 4096, WHOLE_FRAMES = 2048, WAKINGS = 2, SLEEP_LOOKS = 50 };
 
 struct gil {
     unsigned char bytes[PYTHON_GIL_CONDITION + sizeof(pthread_cond_t)];
@@ -65,25 +64,31 @@ static uint64_t read_gil(const struct remote_python *python, uint64_t address, s
                : 0;
 }
 
-/* The file has a system call's number and then its arguments. Reading it needs the right to trace. */
-static bool waits_elsewhere(const struct remote_python *python, const struct state *state)
+/* The file has a system call's number and then its arguments, or "running". Reading it needs the right to
+ * trace; without that, the thread must at least be asleep in some futex. */
+static bool sleeps_on_gil(const struct remote_python *python, const struct state *state, const json_t *thread)
 {
-    char text[256];
-    read_small_file(python->folder, words("task/%ld/syscall", state->thread), text, sizeof text);
-    const char *argument = strchr(text, ' ');
-    return argument &&
-           strtoull(argument, NULL, 16) - state->gil >= sizeof(struct gil) + sizeof(pthread_mutex_t);
+    for (int tries = 0; tries < SLEEP_LOOKS; tries++, clock_sleep(MILLISECOND)) {
+        char text[256];
+        if (read_small_file(python->folder, words("task/%ld/syscall", state->thread), text, sizeof text) <= 0)
+            return !get_flag(thread, busy) && may_be_in_futex(thread);
+        const char *argument = strchr(text, ' ');
+        if (argument)
+            return strtoull(argument, NULL, 16) - state->gil < sizeof(struct gil) + sizeof(pthread_mutex_t);
+    }
+    return false;
 }
 
 /* The GIL has not changed hands, someone keeps asking for it, and this thread keeps waking. */
-static bool is_kept_waiting(const struct remote_python *python, const struct state *state)
+static bool is_kept_waiting(const struct remote_python *python, const struct state *state,
+                            const json_t *thread)
 {
     struct gil now;
     uint64_t holder = read_gil(python, state->gil, &now);
     return holder && holder != state->address && memcmp(&now, &state->before, PYTHON_GIL_CONDITION) == 0 &&
            memcmp(&now, &state->before, sizeof now) != 0 && state->sleeps >= 0 &&
            thread_sleeps(python->folder, state->thread) >= state->sleeps + WAKINGS &&
-           !waits_elsewhere(python, state);
+           sleeps_on_gil(python, state, thread);
 }
 
 static void watch_gils(const struct remote_python *python, struct state *states, size_t count)
@@ -100,11 +105,10 @@ static void watch_gils(const struct remote_python *python, struct state *states,
 
 /* The monitor was handed the memory file at the start. A process that has since closed itself to its own user
  * is not read through it. */
-static const char *refusal(const struct remote_python *python)
+static const char *refusal(const struct remote_python *python, const json_t *threads)
 {
     uint64_t word;
-    int fd = openat(python->folder, "environ", O_RDONLY);
-    if (fd < 0 && (errno == EACCES || errno == EPERM))
+    if (thread_is_closed(python->folder, first_live_thread(threads)))
         return CLOSED_PROCESS;
     if (!remote_read(python, python->found.runtime, &word, sizeof word))
         return "the process could not open its own /proc/self/mem for gpushim; allow that in its sandbox";
@@ -115,7 +119,7 @@ static void send_threads(json_t *threads, const void *data)
 {
     static struct state states[STATE_LIMIT];
     const struct remote_python *python = data;
-    const char *why = refusal(python);
+    const char *why = refusal(python, threads);
     if (why) {
         reader_refused(why);
         return;
@@ -126,10 +130,10 @@ static void send_threads(json_t *threads, const void *data)
         json_t *fields = json_object();
         for (const struct state *state = states; state < states + count; state++) {
             struct gil gil;
-            if (state->thread != get_number(thread, thread))
+            if (state->thread != get_number(thread, thread) || get_is(thread, state, "Z"))
                 continue;
             put_flag(fields, holds_gil, read_gil(python, state->gil, &gil) == state->address);
-            put_flag(fields, waits_for_gil, is_kept_waiting(python, state));
+            put_flag(fields, waits_for_gil, is_kept_waiting(python, state, thread));
             if (!get(fields, stack))
                 put_thread_stack(fields, python_frames_read(python, state->address));
         }

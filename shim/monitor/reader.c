@@ -36,19 +36,32 @@ void reader_refused(const char *why)
     send_line(line);
 }
 
-/* Returns whether the sender ended in time. */
-static bool receive(int in, FILE *all)
+/* Returns why the sender did not end in time, or NULL. */
+static const char *receive(int in, FILE *all)
 {
     char piece[4096];
+    uint64_t heard = 0;
     for (uint64_t now, deadline = clock_now() + TIME_LIMIT; (now = clock_now()) < deadline;) {
         if (poll(&(struct pollfd){in, POLLIN, 0}, 1, (int)((deadline - now) / MILLISECOND)) != 1)
             break;
         ssize_t length = read(in, piece, sizeof piece);
         if (length <= 0)
-            return true;
+            return NULL;
         fwrite(piece, 1, length, all);
+        heard = clock_now();
     }
-    return false;
+    return clock_now() - heard < TIME_LIMIT / 3
+               ? "the 3 s for reading them ran out, as it can on a busy machine"
+               : BLOCKED;
+}
+
+static const char *death_text(int status)
+{
+    if (!WIFSIGNALED(status))
+        return NULL;
+    return WTERMSIG(status) == SIGSYS
+               ? "a seccomp filter killed the process that reads them; allow ptrace and process_vm_readv"
+               : words("the process that reads them was killed by %s", signal_text(WTERMSIG(status)));
 }
 
 static json_t *take_lines(json_t *threads, char *text)
@@ -86,18 +99,20 @@ json_t *reader_run(json_t *threads, void (*read)(json_t *threads, const void *da
     char *text = NULL;
     size_t size;
     FILE *all = checked(open_memstream(&text, &size));
-    bool ended = receive(ends[0], all);
+    const char *trouble = receive(ends[0], all);
     fclose(all);
     close(ends[0]);
-    if (child > 0 && ended) {
-        waitpid(child, NULL, 0);
+    if (child > 0 && !trouble) {
+        int status = 0;
+        waitpid(child, &status, 0);
+        trouble = death_text(status);
     } else if (child > 0) {
         kill(child, SIGKILL); /* which also lets go of any thread that it still traces */
         unreaped = child;
     }
     why = why ? why : take_lines(threads, text);
     free(text);
-    return why || ended ? why : json_text(BLOCKED);
+    return why || !trouble ? why : json_text(trouble);
 }
 
 int64_t thread_status_number(int folder, long thread, const char *name)
@@ -114,4 +129,20 @@ int64_t thread_status_number(int folder, long thread, const char *name)
 int64_t thread_sleeps(int folder, long thread)
 {
     return thread_status_number(folder, thread, "voluntary_ctxt_switches");
+}
+
+long first_live_thread(const json_t *threads)
+{
+    EACH_ITEM (thread, threads)
+        if (!get_is(thread, state, "Z"))
+            return get_number(thread, thread);
+    return 0;
+}
+
+bool thread_is_closed(int folder, long thread)
+{
+    int fd = openat(folder, words("task/%ld/environ", thread), O_RDONLY | O_CLOEXEC);
+    if (fd >= 0)
+        close(fd);
+    return fd < 0 && (errno == EACCES || errno == EPERM);
 }

@@ -17,3 +17,9 @@ int64_t thread_sleeps(int folder, long thread);
 
 /* A number from a thread's status file: the last on the line that starts with `name`, or -1. */
 int64_t thread_status_number(int folder, long thread, const char *name);
+
+/* The process is read through this one, since a main thread that has ended has no memory to show. Or 0. */
+long first_live_thread(const json_t *threads);
+
+/* Whether the process has shut this user out. */
+bool thread_is_closed(int folder, long thread);

@@ -124,7 +124,7 @@ static const char *refusal(const struct native_stacks *wanted, long thread)
     if (tracer > 0)
         return words("process %lld is tracing it already; ask that debugger, or detach it",
                      (long long)tracer);
-    if (openat(wanted->folder, "environ", O_RDONLY) < 0)
+    if (thread_is_closed(wanted->folder, thread))
         return CLOSED_PROCESS;
     read_small_file(AT_FDCWD, "/proc/sys/kernel/yama/ptrace_scope", scope, sizeof scope);
     if (*scope == '3')
@@ -191,10 +191,13 @@ static void send_stacks(json_t *threads, const void *data)
         reader_refused("/proc belongs to another pid namespace; mount the namespace's own for native stacks");
         return;
     }
-    if (!unwinding.dwfl || dwfl_linux_proc_report(unwinding.dwfl, wanted->pid) != 0 ||
+    pid_t live = (pid_t)number_here(wanted, first_live_thread(threads));
+    if (!live)
+        return;
+    if (!unwinding.dwfl || dwfl_linux_proc_report(unwinding.dwfl, live) != 0 ||
         dwfl_report_end(unwinding.dwfl, NULL, NULL) != 0 ||
-        dwfl_linux_proc_attach(unwinding.dwfl, wanted->pid, true) != 0) {
-        reader_refused(refusal(wanted, wanted->pid));
+        dwfl_linux_proc_attach(unwinding.dwfl, live, true) != 0) {
+        reader_refused(refusal(wanted, live));
         return;
     }
     size_t spinners = 0;
@@ -225,13 +228,15 @@ json_t *thread_stacks_add(json_t *threads, const struct native_stacks *wanted)
     return NULL;
 }
 
+/* A thread may be in any library at all, and a frame with no line is seldom the user's own. */
 void put_thread_stack(json_t *thread, json_t *frames)
 {
-    json_t *user = NULL, *python = NULL;
+    json_t *lined = NULL, *user = NULL, *python = NULL;
     EACH_ITEM (frame, frames) {
+        lined = lined || !get_flag(frame, user) || !get(frame, file) ? lined : frame;
         user = user || !get_flag(frame, user) ? user : frame;
         python = python || !get_flag(frame, python) ? python : frame;
     }
-    put(thread, site, json_incref(user ? user : python));
+    put(thread, site, json_incref(lined ? lined : user ? user : python));
     put_list(thread, stack, frames);
 }

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 
+#include "log/phrases.h"
 #include "monitor/python_threads.h"
 #include "monitor/thread_stacks.h"
 
@@ -71,9 +72,11 @@ static json_t *describe_idleness(struct whereabouts *whereabouts)
         drop(thread, wait_channel);
         if (thread_index == 0 || get(thread, site) || get_flag(thread, busy) || get_flag(thread, holds_gil))
             json_array_append(threads, thread);
-        if (!get(idle, site))
-            put(idle, site, json_incref(get(thread, site)));
     }
+    put(idle, site, json_incref(get(most_telling_thread(threads), site)));
+    /* Only where it is all that shows them, since a framework's pools come and go. */
+    if (!get(idle, site))
+        put_number(idle, thread_count, (int64_t)json_array_size(all));
     put(idle, threads, threads);
     put(idle, unreadable, json_incref(whereabouts->unreadable));
     json_decref(all);
@@ -101,9 +104,10 @@ bool whereabouts_follow_idleness(struct whereabouts *whereabouts, bool may_look)
         return false;
     json_t *idle = describe_idleness(whereabouts);
     whereabouts->looked = model->now;
-    /* A process that is ending has no stacks left, and those from before are the ones to keep. */
-    bool lost = get(whereabouts->idle, site) && !get(idle, site),
-         changed = !lost && !json_equal(idle, whereabouts->idle);
+    /* A process that is ending has no stacks left, and those from before are the ones to keep, unless it is
+     * still there at the next look. */
+    whereabouts->lost = !whereabouts->lost && get(whereabouts->idle, site) && !get(idle, site);
+    bool changed = !whereabouts->lost && !json_equal(idle, whereabouts->idle);
     json_decref(changed ? whereabouts->idle : idle);
     whereabouts->idle = changed ? idle : whereabouts->idle;
     return changed;

@@ -20,6 +20,7 @@ struct whereabouts {
     json_t *unreadable; /* why the last look gave no Python stacks */
     json_t *idle;       /* for the state, while CUDA has been idle for the timeout */
     uint64_t idle_since, looked;
+    bool lost; /* the last look found none of the stacks that `idle` has */
 };
 
 /* Before any file is opened or thread started. */

@@ -13,7 +13,8 @@ static const char system_modules[] =
     "libnvToolsExt* libnvperf_* libnvblas.* libnvjpeg* libnvinfer* libcublas[.-]* libcublasLt[.-]* libcudnn* "
     "libnccl* libcufft* libcurand* libcusolver* libcusparse* libcutensor* libcufile* libnpp[cis]* "
     /* The languages' own. */
-    "libc.so* libc-[0-9]* libpthread[.-]* libdl[.-]* ld-linux* ld-[0-9]* linux-vdso* libstdc++.* libc++.* "
+    "libc.so* libc-[0-9]* libm.so* libm-[0-9]* libmvec[.-]* librt[.-]* "
+    "libpthread[.-]* libdl[.-]* ld-linux* ld-[0-9]* linux-vdso* libstdc++.* libc++.* "
     "libc++abi.* libgcc_s[.-]* libgomp[.-]* libomp.* libiomp5.* libffi[.-]* lib[atl]san.* "
     "python python[23] python[23].[0-9]* libpython[23]* pypy pypy[23]* libpypy* "
     /* Frameworks, also where they are not installed as packages. */

@@ -5,6 +5,7 @@ import json
 import os
 import re
 import signal
+import subprocess
 import sys
 from pathlib import Path
 
@@ -33,8 +34,8 @@ def own_lines(thread):
     return [frame["line"] for frame in thread.get("stack", []) if frame.get("file") == str(SCRIPT)]
 
 
-def begin(harness, case, env=None, version=None, wrapper=()):
-    command = [*wrapper, pythons.interpreter(version) if version else sys.executable, SCRIPT, case]
+def begin(harness, case, env=None, version=None, wrapper=(), extra=()):
+    command = [*wrapper, pythons.interpreter(version) if version else sys.executable, SCRIPT, case, *extra]
     running = harness.start(Path(command[0]), command[1:], env=env)
     running.wait_for_output("ready")
     return running
@@ -122,6 +123,7 @@ def test_native_stacks_are_taken_only_on_request(harness):
     running = harness.start("waits", ["host-deadlock", 10])
     running.wait_for_output("ready")
     assert not any("stack" in thread for thread in status(harness, running.pid)["threads"])
+    assert re.search(r"It has 2 threads.*status --stacks", gpushim(harness, "status", running.pid).stdout)
     main, sleeper = status(harness, running.pid, "--stacks")["threads"]
     assert main["site"]["line"] == line_of("waits.cu", "joins")
     assert sleeper["site"]["line"] == line_of("waits.cu", "host sleep")
@@ -213,6 +215,78 @@ def test_a_pause_can_be_suppressed_by_where_the_main_thread_is(harness, tmp_path
     (tmp_path / "known").write_text("host-stall:saves_a_checkpoint\n")
     env = IDLE | {"GPUSHIM_SUPPRESSIONS": tmp_path / "known", "GPUSHIM_ON_HANG": "kill"}
     assert_silent(begin(harness, "pauses", env).wait())
+
+
+def excusing(tmp_path, function, timeout):
+    (tmp_path / "known").write_text(f"host-stall:{function}\n")
+    return {
+        "GPUSHIM_IDLE_TIMEOUT": timeout,
+        "GPUSHIM_SUPPRESSIONS": tmp_path / "known",
+        "GPUSHIM_ON_HANG": "kill",
+    }
+
+
+@NEEDS_NO_GPU
+def test_an_excused_pause_does_not_count_towards_the_timeout(harness, tmp_path):
+    assert_silent(
+        begin(harness, "pauses_then_loads", excusing(tmp_path, "saves_a_checkpoint", "2500ms")).wait()
+    )
+
+
+@NEEDS_NO_GPU
+def test_a_function_that_has_returned_excuses_nothing(harness, tmp_path):
+    result = begin(
+        harness, "hangs_after_a_checkpoint", excusing(tmp_path, "copies_a_checkpoint", "500ms")
+    ).wait()
+    assert summary_line(result, "host-stall").endswith(f"is at {place('awaits a task')} in worker")
+
+
+@NEEDS_NO_GPU
+def test_a_thread_that_stays_in_c_is_not_waiting_for_the_gil(harness, tmp_path):
+    library = tmp_path / "decoder.so"
+    subprocess.run(
+        [require("cc"), "-shared", "-fPIC", SCRIPT.with_name("decoder.c"), "-o", library], check=True
+    )
+    running = begin(harness, "keeps_the_gil_from_nobody", extra=[library])
+    wait_until(lambda: "waits_for_gil" in status(harness, running.pid)["threads"][-1], 10, "the waiter")
+    for _ in range(5):
+        _, decoder, _ = status(harness, running.pid)["threads"]
+        assert "waits_for_gil" not in decoder
+
+
+@NEEDS_NO_GPU
+@pytest.mark.parametrize("case", ["blocks_the_exit", "loses_its_main_thread"])
+def test_the_last_line_names_a_live_thread_in_the_users_code(harness, case):
+    result = begin(harness, case, IDLE | {"GPUSHIM_ON_HANG": "kill"}).wait()
+    assert summary_line(result, "host-stall").endswith(f"is at {place('awaits a task')} in worker")
+    finding = only(result, "host-stall")
+    assert "unreadable" not in finding and not finding["threads"][1]["stack"][0].get("python")
+
+
+@NEEDS_NO_GPU
+def test_a_thread_at_a_lock_is_shown_ahead_of_idle_helpers(harness):
+    running = begin(harness, "locks_among_helpers", IDLE)
+    running.wait_for_output("gpushim: host-stall:")
+    assert place("awaits a lock") in running.stderr and "more threads not shown" in running.stderr
+
+
+@NEEDS_NO_GPU
+def test_a_thread_inside_some_library_has_the_users_line(harness):
+    running = begin(harness, "compresses")
+    wait_until(
+        lambda: line("compresses") in own_lines(status(harness, running.pid)["threads"][0]), 10, "the loop"
+    )
+    assert status(harness, running.pid, "--stacks")["threads"][0]["site"]["line"] == line("compresses")
+
+
+@NEEDS_NO_GPU
+def test_stacks_that_are_long_gone_leave_the_log(harness):
+    running = begin(harness, "hangs_in_a_destructor", QUICK)
+    wait_until(
+        lambda: ["site" in idle for idle in idle_states(running)][-2:] == [True, False], 10, "no stack"
+    )
+    text = gpushim(harness, "report", running.log_dir).stdout
+    assert place("pauses") not in text and "status --stacks" in text
 
 
 @NEEDS_NO_GPU

@@ -127,6 +127,70 @@ def pauses():
         use_cuda()
 
 
+def starts_a_loader():
+    time.sleep(0.5)
+
+
+def pauses_then_loads():
+    """Its first timeout ends just after the excused pause."""
+    saves_a_checkpoint()
+    saves_a_checkpoint()
+    starts_a_loader()
+    use_cuda()
+
+
+def copies_a_checkpoint():
+    use_cuda()
+    time.sleep(1)
+
+
+def hangs_after_a_checkpoint():
+    copies_a_checkpoint()
+    worker()
+
+
+def keeps_the_gil_from_nobody():
+    """Beside the thread that wants the GIL, one stays in C, and mostly runs."""
+    library = ctypes.CDLL(sys.argv[2])
+    in_background(library.decode)
+    keeps_the_gil()
+
+
+def blocks_the_exit():
+    threading.Thread(target=worker).start()
+
+
+def loses_its_main_thread():
+    in_background(worker)
+    ctypes.CDLL("libc.so.6").pthread_exit(None)
+
+
+def hangs_in_a_destructor():
+    libc = ctypes.CDLL("libc.so.6")
+    libc.on_exit(libc.pause, None)
+    saves_a_checkpoint()
+
+
+def locks_among_helpers():
+    def take(lock):
+        lock.acquire()  # awaits a lock
+
+    held = threading.Lock()
+    held.acquire()
+    for depth in range(4):
+        in_background(tief_größer, depth)
+    in_background(take, held)
+    worker()
+
+
+def compresses():
+    import zlib
+
+    data = bytes(range(256)) * 100_000
+    while True:
+        zlib.compress(data)  # compresses
+
+
 def launcher():
     time.sleep(1.2)
 

@@ -313,9 +313,7 @@ void say_stuck_call(struct draft *draft, const json_t *finding)
 
 void say_host_stall(struct draft *draft, const json_t *finding)
 {
-    const json_t *last = get(finding, subject), *placed = NULL;
-    EACH_ITEM (thread, get(finding, threads))
-        placed = placed || !get(thread, site) ? placed : thread;
+    const json_t *last = get(finding, subject), *placed = most_telling_thread(get(finding, threads));
     SET(draft->headline, "no CUDA activity for %s", seconds_text(get_real(finding, seconds)));
     SET(draft->sentence, "%.1000s%s", draft->headline,
         placed ? words("; thread %lld is at %s", (long long)get_number(placed, thread), site_text(placed))

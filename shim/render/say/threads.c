@@ -117,13 +117,37 @@ void say_threads(struct draft *draft, const json_t *finding, int64_t described)
     say_unreadable(draft, finding);
 }
 
+enum claim { FIRST, AT_A_LOCK, AT_OWN_LINE, PLACED, NO_CLAIM };
+
+/* A Python lock is taken in no frame of its own, unlike a queue or an event, at which helpers wait all day.
+ */
+static enum claim claim_of(const json_t *thread, size_t index)
+{
+    const json_t *site = get(thread, site);
+    if (index == 0 || is_active(thread) || get_is(thread, state, "D"))
+        return FIRST;
+    if (!get_flag(site, user))
+        return site ? PLACED : NO_CLAIM;
+    EACH_ITEM (frame, get(thread, stack))
+        if (get_flag(frame, python))
+            return get_flag(frame, user) && may_be_in_futex(thread) ? AT_A_LOCK : AT_OWN_LINE;
+    return AT_OWN_LINE;
+}
+
 void say_whereabouts(struct draft *draft, const json_t *holder, bool one_screen)
 {
     json_t *telling = json_array();
-    EACH_ITEM (thread, get(holder, threads))
-        if (draft->full || thread_index == 0 || is_active(thread) || get(thread, site) ||
-            get_is(thread, state, "D"))
-            json_array_append(telling, thread);
+    for (enum claim claim = FIRST; claim <= (draft->full ? NO_CLAIM : PLACED); claim++)
+        EACH_ITEM (thread, get(holder, threads))
+            if (claim_of(thread, thread_index) == claim)
+                json_array_append(telling, thread);
     say_each(draft, telling, one_screen ? draft_room(draft, THREADS_ON_ONE_SCREEN) : SIZE_MAX);
     say_unreadable(draft, holder);
+    int64_t count = get(holder, thread_count) ? get_number(holder, thread_count)
+                                              : (int64_t)json_array_size(get(holder, threads));
+    if (count && !one_screen && !get(holder, unreadable) && !most_telling_thread(get(holder, threads)))
+        say(draft,
+            "It has %s, and no Python line. While it runs, `gpushim status --stacks PID` shows where each "
+            "is.",
+            plural(count, "thread"));
 }
