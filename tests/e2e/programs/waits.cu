@@ -117,7 +117,7 @@ __attribute__((noinline)) static void await_flag(volatile int *flag)
 {
     auto deadline = std::chrono::steady_clock::now() + std::chrono::nanoseconds(patience);
     while (!*flag && std::chrono::steady_clock::now() < deadline) // host loop
-        continue;
+        ; // `continue` would be an instruction with a line of its own
 }
 
 __attribute__((noinline)) static void doze()
