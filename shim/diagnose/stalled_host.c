@@ -22,12 +22,21 @@ static json_t *describe_last_call(const struct model *model)
     return model->last_call.stack ? describe_origin(model, &model->last_call, FULL) : json_object();
 }
 
+/* A coroutine that awaits something is on no stack, and has not returned. */
+static bool is_from_event_loop(const json_t *call)
+{
+    EACH_ITEM (frame, get(call, stack))
+        if (strstr(get_text(frame, file), "/asyncio/"))
+            return true;
+    return false;
+}
+
 /* A pattern may name where the main thread is, as well as the last call. */
 static bool is_excused(const struct diagnosis *diagnosis, const json_t *threads)
 {
     json_t *last = describe_last_call(diagnosis->model), *frames = json_array();
     EACH_ITEM (frame, get(last, stack))
-        if (!has_returned(frame, threads))
+        if (is_from_event_loop(last) || !has_returned(frame, threads))
             json_array_append(frames, frame);
     json_array_extend(frames, get(json_array_get(threads, 0), stack));
     drop(last, site);

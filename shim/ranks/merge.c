@@ -163,7 +163,7 @@ struct census {
     size_t ranks, stories;
     const json_t *first, *largest;
     int64_t first_collective, last_collective; /* that any rank waits in, or 0 */
-    bool stalled, all_wait, any_died;
+    bool stalled, all_wait;
 };
 
 static struct census take_census(const json_t *stories)
@@ -175,7 +175,6 @@ static struct census take_census(const json_t *stories)
         census.ranks += size_of(story);
         census.first = census.stories++ ? census.first : story;
         census.largest = size_of(story) > size_of(census.largest) ? story : census.largest;
-        census.any_died |= get_flag(teller(story), died_first);
         census.all_wait &= is_doing(story, "collective");
         if (!is_doing(story, "collective"))
             continue;
@@ -200,8 +199,6 @@ static const char *oddity(const json_t *story, const struct census *census)
     bool first_and_few = story == census->first && !(majority && story == census->largest);
     if (is_doing(census->first, "failed"))
         return first_and_few ? "first-fault" : NULL;
-    if (census->any_died)
-        return get_flag(teller(story), died_first) ? "first-fault" : NULL;
     if (census->last_collective && !census->all_wait)
         return is_doing(story, "collective") ? NULL : "not-in-collective";
     if (census->first_collective < census->last_collective)

@@ -2,6 +2,7 @@
 #include "ranks/story.h"
 
 #include <math.h>
+#include <signal.h>
 #include <string.h>
 
 #include "diagnose/finding.h"
@@ -29,7 +30,7 @@ static bool has_recovered(const json_t *findings, size_t index)
     return false;
 }
 
-static bool ended_well(const json_t *process)
+bool story_ended_well(const json_t *process)
 {
     const json_t *end = get(process, end);
     return get_is(end, how, "exec") || (get_is(end, how, "exit") && !get_number(end, status));
@@ -42,7 +43,7 @@ static enum weight weigh(const json_t *process, const json_t *findings, size_t i
     if (!finding_is_failure(finding) || (weight == WEIGHT_STALL && has_recovered(findings, index)))
         return WEIGHT_NONE;
     if (weight == WEIGHT_FATAL_AT_BAD_END)
-        return get_flag(process, running) || ended_well(process) ? WEIGHT_MINOR : WEIGHT_FATAL;
+        return get_flag(process, running) || story_ended_well(process) ? WEIGHT_MINOR : WEIGHT_FATAL;
     return weight;
 }
 
@@ -83,8 +84,9 @@ static const json_t *root_stream(const json_t *state)
 
 static void put_position(json_t *process, const json_t *state, enum weight weight, double seconds)
 {
-    const json_t *stream = ended_well(process) ? NULL : root_stream(state), *finding = get(process, finding);
-    json_t *call = ended_well(process) ? NULL : json_array_get(get(state, calls), 0);
+    const json_t *stream = story_ended_well(process) ? NULL : root_stream(state),
+                 *finding = get(process, finding);
+    json_t *call = story_ended_well(process) ? NULL : json_array_get(get(state, calls), 0);
     json_t *at = weight >= WEIGHT_STALL ? get(finding, subject)
                  : stream               ? get(stream, frontier)
                  : call                 ? call
@@ -121,10 +123,15 @@ static void put_nccl(json_t *process, const json_t *log)
 static void put_idleness(json_t *process, const json_t *log, double seconds)
 {
     const json_t *idle = get(get(log, state), idle);
-    if (idle && !ended_well(process))
+    if (idle && !story_ended_well(process))
         put(process, idle,
             json_pack("{sf sf sO*}", "time", get_real(process, time) + get_real(idle, since), "seconds",
                       fmax(0, seconds - get_real(idle, since)), "site", get(idle, site)));
+}
+
+static bool waits_for_peers(const json_t *process)
+{
+    return get_is(process, doing, "collective") || get(get(process, finding), nccl);
 }
 
 json_t *story_digest(const json_t *log, double now)
@@ -152,32 +159,55 @@ json_t *story_digest(const json_t *log, double now)
     put_idleness(process, log, seconds);
     enum weight weight = put_findings(process, findings);
     put_position(process, state, weight, seconds);
-    bool waits_for_peers = get_is(process, doing, "collective") || get(get(process, finding), nccl);
-    if (weight > WEIGHT_CONSEQUENCE && !waits_for_peers)
+    if (weight > WEIGHT_CONSEQUENCE && !waits_for_peers(process))
         put(process, fault_time, json_real(log_time_of(log, get(process, finding))));
     crowding_digest(process, log);
     put_flag(process, troubled,
              weight > WEIGHT_NONE || get_flag(process, stalled) ||
-                 !(get_flag(log, running) || ended_well(process)));
+                 !(get_flag(log, running) || story_ended_well(process)));
     return process;
 }
 
-/* When a job is killed, all end like this, and that explains nothing. */
+/* The time of the last abort that ended an unfinished operation, or 0. */
+static double gave_up_at(const json_t *process)
+{
+    double time = 0;
+    EACH_ITEM (member, get(process, communicators))
+        EACH_ITEM (channel, get(member, aborted) ? get(member, channels) : NULL)
+            if (get(channel, waiting))
+                time = fmax(time, get_real(process, time) + get_real(member, aborted));
+    return time;
+}
+
+/* Not by its own wish, nor by the signals with which a launcher or a user first asks a job to end. */
+static bool has_died(const json_t *process)
+{
+    const json_t *end = get(process, end);
+    int64_t number = get_number(end, signal);
+    if (get_flag(process, running) || get_flag(process, stalled) || get_is(process, doing, "failed") ||
+        gave_up_at(process))
+        return false;
+    return end ? !get_is(end, how, "exit") && !get_is(end, how, "exec") && number != SIGTERM &&
+                     number != SIGINT && number != SIGHUP
+               : !get(process, idle);
+}
+
+/* Logs that were copied from a running job all stop, each at its last change. */
 void story_mark_deaths(const json_t *run)
 {
-    double waited_until = 0;
-    EACH_ITEM (process, run)
-        if (get(process, rank) && (get_flag(process, stalled) || get(process, idle)))
-            waited_until = fmax(waited_until, get_real(process, last_seen));
+    double waited_until = 0, first_other_end = INFINITY;
     EACH_ITEM (process, run) {
-        const json_t *end = get(process, end);
-        bool abrupt = end ? !get_is(end, how, "exit") && !get_is(end, how, "exec")
-                          : !get_flag(process, running) && !get(process, idle);
-        put_flag(process, died_first,
-                 abrupt && get(process, rank) && !get_flag(process, stalled) &&
-                     !get_is(process, doing, "failed") &&
-                     get_real(process, last_seen) + LONG_WAIT <= waited_until);
+        if (!get(process, rank) || !(get_flag(process, running) || get(process, end)))
+            continue;
+        bool waits = get_flag(process, stalled) && waits_for_peers(process);
+        waited_until = fmax(waited_until, waits ? get_real(process, last_seen) : gave_up_at(process));
+        if (get(process, end) && !story_ended_well(process) && !has_died(process))
+            first_other_end = fmin(first_other_end, get_real(process, last_seen));
     }
+    EACH_ITEM (process, run)
+        put_flag(process, died_first,
+                 get(process, rank) && has_died(process) && get_real(process, last_seen) < first_other_end &&
+                     get_real(process, last_seen) + LONG_WAIT <= waited_until);
 }
 
 const char *story_ending(const json_t *process, bool many)
@@ -231,7 +261,7 @@ static const char *outside_phrase(const json_t *process, struct telling telling)
     bool counts = !get(process, communicators) && (get_number(process, collectives) || telling.after_count);
     if (get(get(process, idle), site))
         place = idle_phrase(process, telling.many);
-    if (ended_well(process) && (telling.calm || !counts || !get_number(process, collectives)))
+    if (story_ended_well(process) && (telling.calm || !counts || !get_number(process, collectives)))
         return end_text(end, telling.many);
     if (get_is(end, how, "exit"))
         place = words("%s, then %s", place, end_text(end, telling.many));

@@ -9,7 +9,10 @@
 /* The few fields of a log that a merge needs; docs/command.md lists them. `now` is the wall time. */
 json_t *story_digest(const json_t *log, double now);
 
-/* Gives `died_first` to the ranks that were killed, or whose logs stop, while others went on to wait. */
+bool story_ended_well(const json_t *process);
+
+/* Gives `died_first` to the ranks that were killed, or whose logs stop, while others went on to wait for
+ * them. */
 void story_mark_deaths(const json_t *run);
 
 /* The seconds after which a wait of this process's counts as long. */

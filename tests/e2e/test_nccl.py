@@ -2,6 +2,8 @@
 
 import gzip
 import json
+import os
+import signal
 import time
 
 import pytest
@@ -44,6 +46,14 @@ def test_a_healthy_job_is_silent_and_wholly_recorded(harness, size, program, ext
 def is_receiving(members):
     return any(
         "peer" in channel.get("waiting", {}) for member in members for channel in member.get("channels", [])
+    )
+
+
+def is_waiting(members):
+    return any(
+        channel.get("waiting", {}).get("sequence") == 4
+        for member in members
+        for channel in member.get("channels", [])
     )
 
 
@@ -113,6 +123,8 @@ HANGS = {
         [2],
         [f"wait in ncclCommInitRankConfig at {at('joins another')}", "rank 2 has not joined"],
     ),
+    "polls_the_first": (3, "absent", [2], ["rank 2 has not joined"]),
+    "carries_on_then_fails": (2, "absent", [1], ["exited with status 1", "rank 1 has not called it"]),
     "skips_a_split": (3, "circle", None, ["wait for each other in different calls"]),
     "chain": (
         4,
@@ -187,6 +199,21 @@ def test_a_rank_that_died_while_the_others_went_on(harness, case, deed):
     merged = job.merged()
     assert merged["odd_one_out"]["ranks"] == [2]
     assert "rank 2 was killed by SIGKILL" in merged["summary"] and merged["summary"].count("killed") == 1
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_a_waiting_rank_that_is_killed_does_not_take_the_blame(harness, number):
+    job = start_job(harness, "skip", 3)
+    wait_until(lambda: sum(map(is_waiting, job.last_communicators())) == 2, 40, "two ranks to wait")
+    os.kill(job.ranks[0].pid, number)
+    job.ranks[0].wait()
+    time.sleep(1.2)
+    job.report_with("Odd one out: rank 2 (", "rank 2 has not called it")
+
+
+def test_a_rank_that_gave_up_and_carried_on_had_still_waited(harness):
+    job = start_job(harness, "carries_on", 2, env=QUICK | {"NCCLSIM": "deaf_after=3"})
+    assert "dd one out" not in job.report_with("Earlier ones finished", "until the communicator was aborted")
 
 
 def test_a_log_that_stops_early_does_not_set_the_others_back(harness):

@@ -234,6 +234,11 @@ def test_an_excused_pause_does_not_count_towards_the_timeout(harness, tmp_path):
 
 
 @NEEDS_NO_GPU
+def test_a_coroutine_that_awaits_is_still_an_excuse(harness, tmp_path):
+    assert_silent(begin(harness, "serves", excusing(tmp_path, "handles_a_request", "1500ms")).wait())
+
+
+@NEEDS_NO_GPU
 def test_a_function_that_has_returned_excuses_nothing(harness, tmp_path):
     result = begin(
         harness, "hangs_after_a_checkpoint", excusing(tmp_path, "copies_a_checkpoint", "500ms")

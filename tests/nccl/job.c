@@ -280,6 +280,27 @@ static void recover(void)
         miss_one();
 }
 
+// Rank 0 gives up, and makes a communicator of its own.
+static void carry_on_alone(void)
+{
+    if (odd && is("carries_on_then_fails"))
+        stay_away();
+    REDUCE(COUNT, world);
+    if (rank > 0)
+        return;
+    usleep(1500000);
+    NCCL(ncclCommAbort, world);
+    ncclUniqueId id;
+    ncclComm_t own[2];
+    NCCL(ncclGetUniqueId, &id);
+    FUNCTION(ncclCommInitRankConfig)(&own[0], 2, id, 0, NON_BLOCKING);
+    NCCL(ncclCommInitRank, &own[1], 2, id, 1);
+    world = NULL;
+    if (is("carries_on_then_fails"))
+        exit(1);
+    stay_away();
+}
+
 static void get_over_a_refusal(void)
 {
     if (odd)
@@ -318,8 +339,11 @@ static void poll_both(void)
     if (odd)
         stay_away();
     FUNCTION(ncclCommInitRankConfig)(&part, size, shared_id(), rank, NON_BLOCKING); // joins another
+    if (is("polls_the_first"))
+        FUNCTION(ncclCommInitRankConfig)(&(ncclComm_t){NULL}, size, shared_id(), rank, NON_BLOCKING);
     do {
-        NCCL(ncclCommGetAsyncError, world, &state);
+        if (is("polls_both"))
+            NCCL(ncclCommGetAsyncError, world, &state);
         NCCL(ncclCommGetAsyncError, part, &state);
     } while (usleep(1000) == 0 && state == ncclInProgress);
 }
@@ -386,7 +410,9 @@ static void play(void)
         get_over_a_refusal();
     else if (is("many_communicators"))
         many_communicators();
-    else if (is("polls_both"))
+    else if (is("carries_on") || is("carries_on_then_fails"))
+        carry_on_alone();
+    else if (is("polls_both") || is("polls_the_first"))
         poll_both();
     else if ((is("split") || is("skips_a_split")) && !odd)
         NCCL(ncclCommSplit, world, 0, rank, &part, NULL); // splits

@@ -149,6 +149,16 @@ def hangs_after_a_checkpoint():
     worker()
 
 
+def serves():
+    import asyncio
+
+    async def handles_a_request():
+        use_cuda()
+        await asyncio.sleep(2.5)
+
+    asyncio.run(handles_a_request())
+
+
 def keeps_the_gil_from_nobody():
     """Beside the thread that wants the GIL, one stays in C, and mostly runs."""
     library = ctypes.CDLL(sys.argv[2])

@@ -1,4 +1,4 @@
-/* A rank is absent if it has not arrived, came too late, or left at once. */
+/* A rank is absent if it has not arrived, came too late, or died or left at once. */
 #include "ranks/nccl/absences.h"
 
 #include "log/phrases.h"
@@ -19,11 +19,11 @@ static const char *absence_text(const struct wait *wait, const struct side *side
 {
     const json_t *waiting = get(side->channel, waiting), *failed = get(side->member, failed_in);
     const char *where = whereabouts_text(wait->row, side->process, many), *has = many ? "have" : "has";
-    if (wait_absence(wait, side) == TOO_LATE)
+    if (wait->absence == TOO_LATE)
         return words("came to %s only after others had given up", called_text(side_stated(side)));
-    if (wait_absence(wait, side) == LEFT && get(side->member, aborted))
+    if (wait->absence == LEFT && get(side->member, aborted))
         return "called it, but aborted the communicator without waiting";
-    if (wait_absence(wait, side) == LEFT || (waiting && get_flag(side->process, died_first)))
+    if (wait->absence == LEFT || (waiting && get_flag(side->process, died_first)))
         return words("%s not finished it, and %s", has, where);
     if (get_number(waiting, sequence) == wait->sequence)
         return words("called %s, %s", called_text(waiting),
@@ -49,14 +49,11 @@ static const char *absence_text(const struct wait *wait, const struct side *side
 static json_t *describe_absence(const struct waits *waits, const struct wait *wait)
 {
     json_t *disagreement = disagreement_new(wait->row, "absent", wait->sequence), *odd = json_array();
-    enum absence clearest = LEFT;
     wait_add_sides(disagreement, wait, false);
     EACH_SIDE(side, wait->row)
     {
-        enum absence absence = wait_absence(wait, side);
-        if (!absence)
+        if (!wait_is_for(wait, side))
             continue;
-        clearest = absence < clearest ? absence : clearest;
         json_t *one = json_text(absence_text(wait, side, false));
         disagreement_add(disagreement, wait->row, side, json_string_value(one),
                          absence_text(wait, side, true), NULL);
@@ -66,9 +63,9 @@ static json_t *describe_absence(const struct waits *waits, const struct wait *wa
     }
     put_list(disagreement, ranks, odd);
     return disagreement_finish(disagreement,
-                               words(clearest == NOT_ARRIVED ? "Not every rank has arrived at %s."
-                                     : clearest == TOO_LATE  ? "Not every rank arrived in time at %s."
-                                                             : "Not every rank stayed for %s.",
+                               words(wait->absence == NOT_ARRIVED ? "Not every rank has arrived at %s."
+                                     : wait->absence == TOO_LATE  ? "Not every rank arrived in time at %s."
+                                                                  : "Not every rank stayed for %s.",
                                      row_place(wait->row, wait->sequence)));
 }
 
@@ -80,7 +77,7 @@ const struct wait *absence_find(const struct waits *waits, bool of_all_waits)
     {
         bool seen[2] = {false, false};
         EACH_SIDE(side, wait->row)
-        seen[waiting_is_free(waits, side, of_all_waits)] |= wait_absence(wait, side) != PRESENT;
+        seen[waiting_is_free(waits, side, of_all_waits)] |= wait_is_for(wait, side);
         if (seen[true] && !seen[false])
             return wait;
         found = !found && seen[true] ? wait : found;

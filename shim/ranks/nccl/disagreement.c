@@ -16,7 +16,7 @@ static struct wait *next_wait(const struct waits *waits, const struct wait *wait
     EACH_SIDE(side, wait->row)
     {
         const json_t *index = json_object_get(waits->held_up, get_text(side->process, path));
-        if (wait_absence(wait, side) && index)
+        if (wait_is_for(wait, side) && index)
             return &waits->all[json_integer_value(index)];
     }
     return NULL;
@@ -63,7 +63,7 @@ static json_t *find_circle(const struct waits *waits)
 
 static bool has_everybody(const struct wait *wait)
 {
-    return !wait->has_absent && !wait_lacks_logs(wait);
+    return !wait->absence && !wait_lacks_logs(wait);
 }
 
 /* By path, the order of the operation that each process waits in. */
@@ -126,7 +126,7 @@ static bool all_wait_and_agree(const struct wait *wait)
     double came = -INFINITY, left = INFINITY;
     EACH_SIDE(side, wait->row)
     {
-        if (!side->waits || !(row_is_start_up(wait->row) || side_hash(side, wait->sequence)) ||
+        if (!side->waited || !(row_is_start_up(wait->row) || side_hash(side, wait->sequence)) ||
             (is_in_graph(side) && !get(side->member, aborted) &&
              !get_is(get(side->process, finding), kind, "stuck-kernel")))
             return false;

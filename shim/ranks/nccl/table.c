@@ -52,7 +52,7 @@ static bool lacks_ranks(const json_t *pairs)
 static bool is_long_wait(const json_t *process, const json_t *member, double since)
 {
     if (get(member, aborted))
-        return !get_flag(member, left_behind) && get_real(member, aborted) - since >= LONG_WAIT;
+        return get_real(member, aborted) - since >= LONG_WAIT;
     return get_flag(process, stalled) || get_real(process, seconds) - since >= story_patience(process);
 }
 
@@ -76,7 +76,7 @@ static void add_side(struct row *row, const json_t *pair)
     if (row_is_start_up(row)) {
         side.issued = side.started = 1;
         side.finished = !is_starting(side.process, member);
-        side.waits = !side.finished && is_long_wait(side.process, member, get_real(get(member, busy_in), t));
+        side.waited = !side.finished && is_long_wait(side.process, member, get_real(get(member, busy_in), t));
     } else if (!pair || get_flag(member, incomplete) ||
                (!side.channel && get(member, channels_left_out) && strchr(row->channel, '>'))) {
         return;
@@ -84,9 +84,10 @@ static void add_side(struct row *row, const json_t *pair)
         side.issued = get_number(side.channel, issued);
         side.started = get_number(side.channel, started);
         side.finished = get_number(side.channel, finished);
-        side.waits = side.started > side.finished && side.finished >= 0 && side.started < INT64_MAX &&
-                     is_long_wait(side.process, member, get_real(side.channel, since));
+        side.waited = side.started > side.finished && side.finished >= 0 && side.started < INT64_MAX &&
+                      is_long_wait(side.process, member, get_real(side.channel, since));
     }
+    side.waits = side.waited && !get_flag(member, left_behind);
     row->left_behind |= get_flag(member, left_behind);
     row->sides[row->count++] = side;
 }
@@ -142,16 +143,25 @@ static void add_rows(struct table *table, const json_t *pairs)
     json_decref(names);
 }
 
-/* An abort releases the program's threads, so one that is giving up may still issue a few operations. */
+/* An abort releases the program's threads, so one that is giving up may still issue a few operations,
+ * or even make a small communicator. Using a new one as wide as any is a restart, whatever follows. */
 static void mark_left_behind(const json_t *process)
 {
-    double carried_on = 0;
+    double carried_on = 0, restarted = 0;
+    int64_t widest = 0;
     EACH_ITEM (member, get(process, communicators)) {
-        carried_on = fmax(carried_on, get_real(get(member, created), t));
+        double made = get_real(get(member, created), t);
+        if (get(member, channels) && get_number(member, members) >= widest) {
+            widest = get_number(member, members);
+            restarted = made;
+        }
+        carried_on = fmax(carried_on, made);
         EACH_ITEM (channel, get(member, channels))
             carried_on =
                 fmax(carried_on, get_real(side_stated(&(struct side){.channel = channel}), t) - GIVING_UP);
     }
+    if (get(process, end) && !story_ended_well(process))
+        carried_on = fmax(restarted, fmin(carried_on, get_real(process, seconds) - GIVING_UP));
     EACH_ITEM (member, get(process, communicators))
         put_flag(member, left_behind, get(member, aborted) && get_real(member, aborted) < carried_on);
 }

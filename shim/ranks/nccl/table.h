@@ -8,7 +8,8 @@ struct side {
     json_t *process;
     const json_t *member, *channel; /* of its last state; no channel if it has issued nothing there */
     int64_t issued, started, finished;
-    bool waits; /* it has been at an unfinished operation for long */
+    bool waited; /* it has been at an unfinished operation for long */
+    bool waits;  /* and has not carried on without the communicator */
 };
 
 struct row {

@@ -2,6 +2,7 @@
 #include "ranks/nccl/waiting.h"
 
 #include <math.h>
+#include <signal.h>
 #include <sys/param.h>
 
 #include "base/checked.h"
@@ -9,23 +10,29 @@
 #include "ranks/nccl/mismatches.h"
 #include "ranks/story.h"
 
-enum absence wait_absence(const struct wait *wait, const struct side *side)
+static bool has_given_up(const struct side *side)
+{
+    const json_t *end = get(side->process, end);
+    return get(side->member, aborted) || get_is(end, how, "exit") || get_is(end, how, "on-hang") ||
+           get_number(end, signal) == SIGABRT;
+}
+
+static enum absence absence_of(const struct wait *wait, const struct side *side)
 {
     if (side->started < wait->sequence)
         return NOT_ARRIVED;
-    const json_t *call = side_stated(side);
-    if (get_number(call, sequence) == wait->sequence && side_came(side) > wait->given_up)
+    bool cut_short = !side->waited && side->finished < wait->sequence;
+    if (cut_short && get_flag(side->process, died_first))
+        return DIED;
+    if (get_number(side_stated(side), sequence) == wait->sequence && side_came(side) > wait->given_up)
         return TOO_LATE;
-    bool is_over = get(side->member, aborted) || !get_flag(side->process, running);
-    return is_over && !side->waits && side->finished < wait->sequence &&
-                   side_last_seen(side) + LONG_WAIT <= wait->lasted
-               ? LEFT
-               : PRESENT;
+    return cut_short && has_given_up(side) && side_last_seen(side) + LONG_WAIT <= wait->lasted ? LEFT
+                                                                                               : PRESENT;
 }
 
-static bool waits_in(const struct wait *wait, const struct side *side)
+bool wait_is_for(const struct wait *wait, const struct side *side)
 {
-    return side->waits && !wait_absence(wait, side);
+    return wait->absence && absence_of(wait, side) == wait->absence;
 }
 
 bool wait_lacks_logs(const struct wait *wait)
@@ -41,19 +48,22 @@ static struct wait wait_of(const struct row *row)
     EACH_SIDE(side, row)
     {
         least = MIN(least, side->started);
+        if (side->waited && has_given_up(side))
+            wait.given_up = fmin(wait.given_up, side_last_seen(side));
         if (!side->waits)
             continue;
         furthest = MAX(furthest, side->started);
         finished = MIN(finished, side->finished);
         wait.lasted = fmax(wait.lasted, side_last_seen(side));
-        if (get(side->member, aborted) || get(side->process, end))
-            wait.given_up = fmin(wait.given_up, side_last_seen(side));
     }
     if (!furthest)
         return (struct wait){0};
     wait.sequence = (least < furthest ? MAX(least, finished) : finished) + 1;
     EACH_SIDE(side, row)
-    wait.has_absent |= wait_absence(&wait, side) != PRESENT;
+    {
+        enum absence own = absence_of(&wait, side);
+        wait.absence = own && (!wait.absence || own < wait.absence) ? own : wait.absence;
+    }
     return wait;
 }
 
@@ -68,10 +78,10 @@ struct waits waiting_of(const struct table *table)
         EACH_SIDE(side, row)
         {
             /* A process with several ranks of its own may wait with one and be missed with another. */
-            if (!waits_in(wait, side) || row->by_member)
+            if (!side->waits || wait_is_for(wait, side) || row->by_member)
                 continue;
             json_put(waits.waiting, get_text(side->process, path), json_true());
-            if (wait->has_absent || wait_lacks_logs(wait))
+            if (wait->absence || wait_lacks_logs(wait))
                 json_put(waits.held_up, get_text(side->process, path), json_integer((int64_t)waits.count));
         }
         waits.count++;
@@ -98,7 +108,7 @@ void wait_add_sides(json_t *disagreement, const struct wait *wait, bool with_pla
     bool looked = false;
     EACH_SIDE(side, row)
     {
-        if (!waits_in(wait, side))
+        if (!side->waited || wait_is_for(wait, side))
             continue;
         json_t *call = row_is_start_up(row) ? get(side->member, busy_in) : get(side->channel, waiting);
         if (!row_is_start_up(row) && get_number(call, sequence) < wait->sequence) {

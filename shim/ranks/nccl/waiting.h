@@ -3,13 +3,22 @@
 
 #include "ranks/nccl/table.h"
 
+/* Each of these may only follow from one before it, so a wait is put down to the first that it shows. */
+enum absence {
+    PRESENT,
+    NOT_ARRIVED,
+    DIED,     /* as soon as it had come */
+    TOO_LATE, /* it came after another had given up */
+    LEFT      /* it exited or aborted as soon as it had come, and others went on waiting */
+};
+
 /* A row in which some rank waits. */
 struct wait {
     const struct row *row;
-    int64_t sequence; /* the first that a rank has not reached, and that no waiting one has finished */
-    double given_up;  /* when the first of those that waited gave up, or infinity */
-    double lasted;    /* until when the last of them was seen to wait */
-    bool has_absent;  /* among the ranks with logs */
+    int64_t sequence;     /* the first that a rank has not reached, and that no waiting one has finished */
+    double given_up;      /* when the first of those that waited gave up, or infinity */
+    double lasted;        /* until when the last of them was seen to wait */
+    enum absence absence; /* among the ranks with logs */
     bool visited;
 };
 
@@ -25,17 +34,10 @@ struct waits {
 #define EACH_WAIT(each, waits)                                                                               \
     for (struct wait * (each) = (waits)->all; (each) < (waits)->all + (waits)->count; (each)++)
 
-enum absence {
-    PRESENT,
-    NOT_ARRIVED,
-    TOO_LATE, /* it came after another had given up */
-    LEFT      /* it ended, or aborted, as soon as it had come, and others went on waiting */
-};
-
 struct waits waiting_of(const struct table *table);
 void waiting_free(struct waits *waits);
 
-enum absence wait_absence(const struct wait *wait, const struct side *side);
+bool wait_is_for(const struct wait *wait, const struct side *side);
 bool wait_lacks_logs(const struct wait *wait);
 
 /* Whether the process waits for nobody; with `of_all_waits`, whether it does not wait at all. */

@@ -18,6 +18,7 @@ static _Thread_local struct {
     struct nccl_watch *early;    /* the open call, if it began before the session */
     struct open_call unfinished; /* what last returned ncclInProgress */
     nccl_comm awaited;           /* the communicator whose state tells of that, or NULL if it may be any */
+    nccl_comm busy;              /* the one that last said so when asked */
 } mine __attribute__((tls_model("initial-exec")));
 
 static void locate(const struct nccl_request *request, struct nccl_event *event)
@@ -103,15 +104,21 @@ void nccl_session_began(void)
  * after the timeout shows that it took so long, since the program may have been too busy to ask. */
 static void note_poll(const struct nccl_request *request, int result)
 {
-    if (!mine.unfinished.began || result != NCCL_SUCCESS || !request->state ||
-        (mine.awaited && request->comm != mine.awaited))
+    if (!mine.unfinished.began || result != NCCL_SUCCESS || !request->state)
         return;
-    if (*request->state != NCCL_IN_PROGRESS) {
+    if (*request->state == NCCL_IN_PROGRESS) {
+        mine.busy = request->comm;
+        if (clock_now() - mine.unfinished.began >= session.options.timeout)
+            thread_publish(&mine.unfinished);
+        return;
+    }
+    /* The same loop may ask about communicators that have nothing in progress. */
+    bool is_over = !mine.awaited || request->comm == mine.awaited;
+    if (is_over)
         mine.unfinished.began = 0;
+    if (is_over || request->comm == mine.busy) {
         thread_publish(NULL);
         communicators_settle();
-    } else if (clock_now() - mine.unfinished.began >= session.options.timeout) {
-        thread_publish(&mine.unfinished);
     }
 }
 
