@@ -48,7 +48,9 @@ struct search {
     size_t agreed;             /* how many of its words were there */
 };
 
-static inline uint64_t word_at(const char *anchor, const struct stack_word *word)
+/* AddressSanitizer realigns frames, so there another stack's first word can lie in a red zone of this one. */
+__attribute__((no_sanitize("address"))) static inline uint64_t word_at(const char *anchor,
+                                                                       const struct stack_word *word)
 {
     return *(const uint64_t *)(anchor + word->offset);
 }
