@@ -20,7 +20,8 @@ static const char *absence_text(const struct wait *wait, const struct side *side
     const json_t *waiting = get(side->channel, waiting), *failed = get(side->member, failed_in);
     const char *where = whereabouts_text(wait->row, side->process, many), *has = many ? "have" : "has";
     if (wait->absence == TOO_LATE)
-        return words("came to %s only after others had given up", called_text(side_stated(side)));
+        return words("came to %s only after others had given up",
+                     called_text(stated_operation(side->channel)));
     if (wait->absence == LEFT && get(side->member, aborted))
         return "called it, but aborted the communicator without waiting";
     if (wait->absence == LEFT || (waiting && get_flag(side->process, died_first)))

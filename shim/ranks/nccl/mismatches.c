@@ -74,7 +74,7 @@ static size_t gather_parties(const struct row *row, struct party *parties, int64
 static bool shape_at(const struct party *party, int64_t sequence, int64_t *shape)
 {
     const struct history_entry *entry = history_find(&party->history, sequence);
-    const json_t *stated = side_stated(party->speaker);
+    const json_t *stated = stated_operation(party->speaker->channel);
     bool is_stated = stated && get_number(stated, sequence) == sequence;
     *shape = entry && !is_stated ? history_shape(&party->history, entry) : get_number(stated, shape);
     return (entry || is_stated) && sequence <= party->speaker->issued;
@@ -82,7 +82,7 @@ static bool shape_at(const struct party *party, int64_t sequence, int64_t *shape
 
 static json_t *operation_at(const struct party *party, int64_t sequence)
 {
-    json_t *stated = side_stated(party->speaker);
+    json_t *stated = stated_operation(party->speaker->channel);
     if (sequence > party->speaker->issued)
         return NULL;
     return get_number(stated, sequence) == sequence
@@ -92,8 +92,8 @@ static json_t *operation_at(const struct party *party, int64_t sequence)
 
 json_t *side_operation(const struct row *row, const struct side *side, int64_t sequence)
 {
-    if (get_number(side_stated(side), sequence) == sequence)
-        return json_incref(side_stated(side));
+    if (get_number(stated_operation(side->channel), sequence) == sequence)
+        return json_incref(stated_operation(side->channel));
     struct party party = party_new(row, side);
     json_t *operation = operation_at(&party, sequence);
     history_free(&party.history);
@@ -119,8 +119,8 @@ static int64_t first_difference(const struct party *a, const struct party *b, in
         i += order <= 0;
         j += order >= 0;
     }
-    const int64_t stated[] = {get_number(side_stated(a->speaker), sequence),
-                              get_number(side_stated(b->speaker), sequence)};
+    const int64_t stated[] = {get_number(stated_operation(a->speaker->channel), sequence),
+                              get_number(stated_operation(b->speaker->channel), sequence)};
     for (size_t i = 0; i < 2; i++)
         if (stated[i] > 0 && stated[i] < best && differ_at(a, b, stated[i]))
             best = stated[i];
@@ -150,7 +150,7 @@ static void add_sides(json_t *disagreement, const struct row *row, const struct 
     for (const struct side *side = row->sides; side < row->sides + row->count; side++) {
         if (!is_same_party(party->speaker, side, unequal))
             continue;
-        json_t *own = side_stated(side);
+        json_t *own = stated_operation(side->channel);
         if (get_number(own, sequence) == get_number(operation, sequence)) {
             const char *text = words("called %s", called_text(own));
             disagreement_add(disagreement, row, side, text, text, own);

@@ -157,8 +157,7 @@ static void mark_left_behind(const json_t *process)
         }
         carried_on = fmax(carried_on, made);
         EACH_ITEM (channel, get(member, channels))
-            carried_on =
-                fmax(carried_on, get_real(side_stated(&(struct side){.channel = channel}), t) - GIVING_UP);
+            carried_on = fmax(carried_on, get_real(stated_operation(channel), t) - GIVING_UP);
     }
     if (get(process, end) && !story_ended_well(process))
         carried_on = fmax(restarted, fmin(carried_on, get_real(process, seconds) - GIVING_UP));
@@ -200,15 +199,15 @@ const json_t *side_hash(const struct side *side, int64_t sequence)
     return json_object_get(get(side->channel, hashes), words("%lld", (long long)sequence));
 }
 
-json_t *side_stated(const struct side *side)
+json_t *stated_operation(const json_t *channel)
 {
-    return get(side->channel, waiting) ? get(side->channel, waiting) : get(side->channel, latest);
+    return get(channel, waiting) ? get(channel, waiting) : get(channel, latest);
 }
 
 double side_came(const struct side *side)
 {
     return get_real(side->process, time) +
-           fmax(get_real(side->channel, since), get_real(side_stated(side), t));
+           fmax(get_real(side->channel, since), get_real(stated_operation(side->channel), t));
 }
 
 double side_last_seen(const struct side *side)

@@ -41,10 +41,10 @@ void table_free(struct table *table);
 /* The side's hash of its operations up to that one, or NULL. */
 const json_t *side_hash(const struct side *side, int64_t sequence);
 
-/* The one operation of the channel that the side's last state has, or NULL. */
-json_t *side_stated(const struct side *side);
+/* The one operation that a state has of this channel, or NULL. */
+json_t *stated_operation(const json_t *channel);
 
-/* Wall times: when it came to that operation; and when it aborted, or else was last seen. */
+/* Wall times: when the side came to that operation; and when it aborted, or else was last seen. */
 double side_came(const struct side *side);
 double side_last_seen(const struct side *side);
 

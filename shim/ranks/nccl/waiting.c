@@ -24,7 +24,8 @@ static enum absence absence_of(const struct wait *wait, const struct side *side)
     bool cut_short = !side->waited && side->finished < wait->sequence;
     if (cut_short && get_flag(side->process, died_first))
         return DIED;
-    if (get_number(side_stated(side), sequence) == wait->sequence && side_came(side) > wait->given_up)
+    if (get_number(stated_operation(side->channel), sequence) == wait->sequence &&
+        side_came(side) > wait->given_up)
         return TOO_LATE;
     return cut_short && has_given_up(side) && side_last_seen(side) + LONG_WAIT <= wait->lasted ? LEFT
                                                                                                : PRESENT;
