@@ -82,11 +82,6 @@ static bool is_inside(long pid, const char *run)
     return inside;
 }
 
-static void pause_briefly(void)
-{
-    clock_sleep(LOOK_EVERY);
-}
-
 /* What a monitor finds when its process has been killed comes after the command's end. */
 static void await_monitors(const char *run, uint64_t deadline)
 {
@@ -95,7 +90,7 @@ static void await_monitors(const char *run, uint64_t deadline)
         long pid = number_within(entry->d_name, 1, INT_MAX), watched = pid > 0 ? process_watched_by(pid) : 0;
         if (watched && !is_alive(watched) && is_inside(pid, run))
             while (process_watched_by(pid) == watched && clock_now() < deadline)
-                pause_briefly();
+                clock_sleep(LOOK_EVERY);
     }
     if (proc)
         closedir(proc);
@@ -121,7 +116,7 @@ static bool log_has_findings(const char *path, uint64_t deadline)
         json_decref(log);
         if (found || !unfinished || clock_now() > deadline)
             return found;
-        pause_briefly();
+        clock_sleep(LOOK_EVERY);
     }
 }
 

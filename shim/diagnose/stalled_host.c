@@ -35,8 +35,9 @@ static bool is_from_event_loop(const json_t *call)
 static bool is_excused(const struct diagnosis *diagnosis, const json_t *threads)
 {
     json_t *last = describe_last_call(diagnosis->model), *frames = json_array();
+    bool may_be_awaiting = is_from_event_loop(last);
     EACH_ITEM (frame, get(last, stack))
-        if (is_from_event_loop(last) || !has_returned(frame, threads))
+        if (may_be_awaiting || !has_returned(frame, threads))
             json_array_append(frames, frame);
     json_array_extend(frames, get(json_array_get(threads, 0), stack));
     drop(last, site);
