@@ -43,18 +43,16 @@ def test_a_healthy_job_is_silent_and_wholly_recorded(harness, size, program, ext
     assert len(halves) == len({name for _, name in halves}) == 2
 
 
+def unfinished(members):
+    return [channel.get("waiting", {}) for member in members for channel in member.get("channels", [])]
+
+
 def is_receiving(members):
-    return any(
-        "peer" in channel.get("waiting", {}) for member in members for channel in member.get("channels", [])
-    )
+    return any("peer" in operation for operation in unfinished(members))
 
 
 def is_waiting(members):
-    return any(
-        channel.get("waiting", {}).get("sequence") == 4
-        for member in members
-        for channel in member.get("channels", [])
-    )
+    return any(operation.get("sequence") == 4 for operation in unfinished(members))
 
 
 def test_a_pipeline_whose_stages_differ_is_healthy_while_they_wait_and_after(harness):
@@ -111,7 +109,7 @@ HANGS = {
         3,
         "absent",
         [2],
-        ["at the 8th collective", f"ranks 0-1 {WAIT_IN_GRAPH} {at('in the graph')}"],
+        ["at the 8th collective", f"ranks 0-1 {WAIT_IN_GRAPH} {at('in the graph')} in capture"],
     ),
     "child_replays": (3, "absent", [2], ["at the 8th collective", f"ranks 0-1 {WAIT_IN_GRAPH}"]),
     "recovers_then_skips": (3, "absent", [2], ["at the 2nd collective", f"ranks 0-1 {WAIT} {at('missed')}"]),

@@ -45,6 +45,15 @@ def status(harness, pid, *flags):
     return json.loads(gpushim(harness, "status", "--json", *flags, pid).stdout)
 
 
+def excusing(tmp_path, function, timeout):
+    (tmp_path / "known").write_text(f"host-stall:{function}\n")
+    return {
+        "GPUSHIM_IDLE_TIMEOUT": timeout,
+        "GPUSHIM_SUPPRESSIONS": tmp_path / "known",
+        "GPUSHIM_ON_HANG": "kill",
+    }
+
+
 def idle_states(run):
     return [state["idle"] for state in run.of_type("state") if "idle" in state]
 
@@ -212,18 +221,8 @@ def test_a_pause_that_keeps_ending_is_reported_once(harness):
 
 @NEEDS_NO_GPU
 def test_a_pause_can_be_suppressed_by_where_the_main_thread_is(harness, tmp_path):
-    (tmp_path / "known").write_text("host-stall:saves_a_checkpoint\n")
-    env = IDLE | {"GPUSHIM_SUPPRESSIONS": tmp_path / "known", "GPUSHIM_ON_HANG": "kill"}
+    env = excusing(tmp_path, "saves_a_checkpoint", "500ms")
     assert_silent(begin(harness, "pauses", env).wait())
-
-
-def excusing(tmp_path, function, timeout):
-    (tmp_path / "known").write_text(f"host-stall:{function}\n")
-    return {
-        "GPUSHIM_IDLE_TIMEOUT": timeout,
-        "GPUSHIM_SUPPRESSIONS": tmp_path / "known",
-        "GPUSHIM_ON_HANG": "kill",
-    }
 
 
 @NEEDS_NO_GPU

@@ -260,7 +260,7 @@ static void arrive_too_late(void)
 static void die(void)
 {
     if (!odd || is("dies_inside"))
-        REDUCE(COUNT, world); // bereft
+        REDUCE(COUNT, world);
     if (odd && usleep(300000) == 0)
         raise(SIGKILL);
 }
