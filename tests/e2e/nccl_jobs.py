@@ -87,3 +87,8 @@ class Job:
 def start_job(harness, case, size, seconds=60, program="nccl_linked", extra=(), **options):
     """A case of tests/nccl/job.c."""
     return Job(harness, size, program, lambda folder: [case, folder, seconds, *extra], **options)
+
+
+def scripted_job(harness, *scripts, **options):
+    """A script of tests/nccl/steps.c for each rank."""
+    return Job(harness, len(scripts), "nccl_steps", lambda folder: [folder, *scripts], **options)

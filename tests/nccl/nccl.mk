@@ -1,5 +1,5 @@
 # The simulated NCCL, and programs that run on it or on the real one.
-NCCL_PROGRAMS := $(addprefix $(BUILD)/programs/driver/nccl_,linked by_handle cost)
+NCCL_PROGRAMS := $(addprefix $(BUILD)/programs/driver/nccl_,linked by_handle cost steps)
 SIM_NCCL := $(BUILD)/sim/libnccl.so.2
 NCCL_LINK = $(CC) -Itests/sim $(COMPILE_FLAGS) -g -O0 $(LDFLAGS) $< $(1) $(DRIVER_LIBRARY) -o $@
 
@@ -22,6 +22,10 @@ $(BUILD)/programs/driver/nccl_by_handle: tests/nccl/job.c
 	$(call NCCL_LINK,-DBY_HANDLE)
 
 $(BUILD)/programs/driver/nccl_cost: tests/nccl/cost.c
+	$(begin)
+	$(call NCCL_LINK,$(SIM_NCCL))
+
+$(BUILD)/programs/driver/nccl_steps: tests/nccl/steps.c
 	$(begin)
 	$(call NCCL_LINK,$(SIM_NCCL))
 

@@ -1,0 +1,126 @@
+// One rank of a scripted job: steps FOLDER SCRIPT..., with a script for each rank. A script is a list of
+// words, each with up to two numbers, as in "join:0 reduce:0 await sleep:0.5 raise:9". A first number after
+// join, start, poll, reduce or abort says which communicator, and a second makes it one of that many ranks,
+// from rank 0 on.
+#include "nccl/nccl.h"
+
+#include <signal.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+enum { COMMUNICATORS = 4, COUNT = 1024, LONGEST_WAIT = 40 };
+
+static int rank, world_size;
+static const char *folder;
+static ncclComm_t comms[COMMUNICATORS];
+static CUstream stream;
+static void *data;
+
+static void check(int result)
+{
+    if (result && result != ncclInProgress)
+        exit(70);
+}
+
+static ncclUniqueId shared_id(int which)
+{
+    char path[4096], draft[4096];
+    ncclUniqueId id;
+    FILE *file;
+    snprintf(path, sizeof path, "%s/id%d", folder, which);
+    snprintf(draft, sizeof draft, "%s/id.draft", folder);
+    if (rank == 0) {
+        check(ncclGetUniqueId(&id));
+        file = fopen(draft, "w");
+        check(!file || fwrite(&id, sizeof id, 1, file) != 1 || fclose(file) || rename(draft, path));
+    }
+    while (!(file = fopen(path, "r")))
+        usleep(1000);
+    check(fread(&id, sizeof id, 1, file) != 1 || fclose(file));
+    return id;
+}
+
+// With no communicator, it asks about the stream.
+static bool is_busy(ncclComm_t comm)
+{
+    int state;
+    if (!comm)
+        return cuStreamQuery(stream) == CUDA_ERROR_NOT_READY;
+    check(ncclCommGetAsyncError(comm, &state));
+    return state == ncclInProgress;
+}
+
+// A real GPU is never left waiting: JOB_PATIENCE gives the seconds after which the rank aborts and exits.
+static void await(ncclComm_t comm)
+{
+    const char *patience = getenv("JOB_PATIENCE");
+    time_t deadline = time(NULL) + (patience ? strtol(patience, NULL, 10) : LONGEST_WAIT);
+    while (is_busy(comm) && time(NULL) < deadline)
+        usleep(2000);
+    if (is_busy(comm)) {
+        for (int i = 0; i < COMMUNICATORS; i++)
+            if (comms[i])
+                ncclCommAbort(comms[i]);
+        exit(3);
+    }
+    if (!comm)
+        check(cuStreamSynchronize(stream));
+}
+
+// From a line of its own, so that a report shows which start-up it means.
+static void start_elsewhere(int which, int size)
+{
+    check(ncclCommInitRankConfig(&comms[which], size, shared_id(which), rank, NON_BLOCKING));
+}
+
+static void take(char *step)
+{
+    const char *word = strsep(&step, ":");
+    double number = step ? strtod(step, &step) : 0;
+    int size = step && *step ? (int)strtol(step + 1, NULL, 10) : world_size,
+        which = (int)number % COMMUNICATORS;
+    ncclComm_t *comm = &comms[which];
+    if (strcmp(word, "join") == 0) {
+        check(ncclCommInitRank(comm, size, shared_id(which), rank));
+    } else if (strcmp(word, "start") == 0) {
+        check(ncclCommInitRankConfig(comm, size, shared_id(which), rank, NON_BLOCKING)); // starts here
+    } else if (strcmp(word, "start-elsewhere") == 0) {
+        start_elsewhere(which, size);
+    } else if (strcmp(word, "poll") == 0) {
+        await(*comm);
+    } else if (strcmp(word, "reduce") == 0) {
+        check(ncclAllReduce(data, data, COUNT, ncclFloat32, ncclSum, *comm, stream));
+    } else if (strcmp(word, "abort") == 0) {
+        check(ncclCommAbort(*comm));
+        *comm = NULL;
+    } else if (strcmp(word, "await") == 0) {
+        await(NULL);
+    } else if (strcmp(word, "sleep") == 0) {
+        usleep((useconds_t)(number * 1e6));
+    } else if (strcmp(word, "raise") == 0) {
+        raise((int)number);
+    } else {
+        exit(strcmp(word, "exit") == 0 ? (int)number : 64);
+    }
+}
+
+int main(int count, char **arguments)
+{
+    rank = (int)strtol(getenv("JOB_RANK") ?: "0", NULL, 10);
+    world_size = count - 2;
+    if (rank >= world_size)
+        return 64;
+    folder = arguments[1];
+    alarm(LONGEST_WAIT + 20);
+    CUcontext context;
+    check(cuInit(0) || cuDevicePrimaryCtxRetain(&context, 0) || cuCtxSetCurrent(context));
+    check(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING) ||
+          cuMemAlloc((CUdeviceptr *)&data, COUNT * sizeof(float)));
+    for (char *script = arguments[2 + rank], *step; (step = strsep(&script, " "));)
+        take(step);
+    return 0;
+}
