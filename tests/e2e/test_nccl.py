@@ -8,7 +8,7 @@ import time
 
 import pytest
 from harness import read_log, wait_until
-from nccl_jobs import at, start_job
+from nccl_jobs import at, scripted_job, start_job
 
 pytestmark = pytest.mark.sim_only("more ranks than GPUs, and waits that never end")
 
@@ -291,6 +291,15 @@ def test_a_non_blocking_start_up_is_under_the_watchdog(harness):
     job = start_job(harness, "never_joins", 2, extra=["non-blocking"], env=QUICK)
     assert job.finding("stuck-call", "ncclCommInitRankConfig")["nccl"]["members"] == 2
     job.report_with("rank 1 has not joined")
+
+
+@pytest.mark.parametrize("polls", ["poll:1 poll:2", "poll:2 poll:1"])
+def test_a_stuck_start_up_is_not_taken_for_a_later_one_that_finished(harness, polls):
+    starts = f"start:1 start-elsewhere:2:2 {polls}"
+    job = scripted_job(harness, starts, "join:2:2 sleep:50", "sleep:50", env=QUICK)
+    job.report_with("at the start-up of", "(3 ranks)", "not joined it")
+    stuck = job.finding("stuck-call", "ncclCommInitRankConfig")
+    assert at("starts here", "tests/nccl/steps.c") in stuck["summary"] and stuck["nccl"]["members"] == 3
 
 
 def test_ranks_that_only_nccl_numbers(harness):

@@ -18,6 +18,8 @@ struct communicator {
     bool described;
     uint32_t number;
     uint64_t id, splits, shrinks;
+    _Atomic uint32_t keeper; /* the thread whose call `kept` is, until there is another call on it */
+    struct open_call kept;
 };
 
 static struct communicator table[COMMUNICATOR_LIMIT];
@@ -27,6 +29,17 @@ static _Atomic int awaited_count;
 uint32_t communicator_number(const struct communicator *communicator)
 {
     return communicator ? communicator->number : 0;
+}
+
+void communicator_keep(struct communicator *communicator, const struct open_call *call)
+{
+    communicator->kept = *call;
+    communicator->keeper = call->thread;
+}
+
+const struct open_call *communicator_kept(const struct communicator *communicator, uint32_t thread)
+{
+    return communicator && communicator->keeper == thread ? &communicator->kept : NULL;
 }
 
 /* Read now, because programs set them long after they start. */
@@ -64,6 +77,7 @@ static struct communicator *add(uint64_t id, int rank, int size)
         entry->number = ++last_number;
         entry->id = id;
         entry->splits = entry->shrinks = 0;
+        entry->keeper = 0;
         for (size_t seen = used; seen <= i && !atomic_compare_exchange_weak(&used, &seen, i + 1);)
             continue;
         describe(entry, rank, size);
@@ -149,6 +163,7 @@ struct communicator *communicator_begin(const struct nccl_request *request, stru
         return add(id_of(request->id), request->rank, request->size);
     if (!on)
         return NULL;
+    atomic_store_explicit(&on->keeper, 0, memory_order_relaxed);
     /* Before, because another thread may be given the same handle as soon as NCCL has freed it. */
     if (role == ROLE_DESTROY || role == ROLE_ABORT)
         on->handle = NULL;

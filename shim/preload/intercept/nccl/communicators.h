@@ -2,6 +2,7 @@
 #pragma once
 
 #include "preload/intercept/nccl/request.h"
+#include "wire/record.h"
 
 struct communicator;
 
@@ -11,6 +12,10 @@ struct communicator *communicator_find(const struct nccl_request *request, bool 
 
 /* What the monitor knows it by; 0 for NULL. */
 uint32_t communicator_number(const struct communicator *communicator);
+
+/* A call that returned ncclInProgress. The thread gets it back only while it is the communicator's last. */
+void communicator_keep(struct communicator *communicator, const struct open_call *call);
+const struct open_call *communicator_kept(const struct communicator *communicator, uint32_t thread);
 
 /* Around every call. The first gives the communicator that the call is making, if any. */
 struct communicator *communicator_begin(const struct nccl_request *request, struct communicator *on);

@@ -16,9 +16,8 @@
 static _Thread_local struct {
     int group_depth;
     struct nccl_watch *early;    /* the open call, if it began before the session */
-    struct open_call unfinished; /* what last returned ncclInProgress */
+    struct open_call unfinished; /* the watched call that returned ncclInProgress */
     nccl_comm awaited;           /* the communicator whose state tells of that, or NULL if it may be any */
-    nccl_comm busy;              /* the one that last said so when asked */
 } mine __attribute__((tls_model("initial-exec")));
 
 static void locate(const struct nccl_request *request, struct nccl_event *event)
@@ -100,25 +99,42 @@ void nccl_session_began(void)
     }
 }
 
+static bool is_overdue(const struct open_call *call)
+{
+    return call && call->began && clock_now() - call->began >= session.options.timeout;
+}
+
+/* A thread may start or finalise several communicators before it asks about any. The monitor knows one call
+ * for each thread, so it is told again of the oldest that is overdue. */
+static void go_back_to(const struct nccl_request *request)
+{
+    const struct communicator *polled = communicator_find(request, false);
+    const struct open_call *kept = self.id ? communicator_kept(polled, self.id) : NULL;
+    if (!is_overdue(kept) || (mine.unfinished.began && mine.unfinished.began <= kept->began))
+        return;
+    mine.unfinished = *kept;
+    mine.awaited = request->comm;
+    self.call = kept->call;
+    self.stack = kept->stack;
+    EMIT(NCCL_ENTER, &(struct nccl_event){.communicator = communicator_number(polled)});
+}
+
 /* A non-blocking communicator's call has returned, and the program asks until it is done. Only an answer
  * after the timeout shows that it took so long, since the program may have been too busy to ask. */
 static void note_poll(const struct nccl_request *request, int result)
 {
-    if (!mine.unfinished.began || result != NCCL_SUCCESS || !request->state)
+    if (result != NCCL_SUCCESS || !request->state)
         return;
-    if (*request->state == NCCL_IN_PROGRESS) {
-        mine.busy = request->comm;
-        if (clock_now() - mine.unfinished.began >= session.options.timeout)
-            thread_publish(&mine.unfinished);
+    if (*request->state == NCCL_IN_PROGRESS)
+        go_back_to(request);
+    if (!mine.unfinished.began || (mine.awaited && request->comm != mine.awaited))
         return;
-    }
-    /* The same loop may ask about communicators that have nothing in progress. */
-    bool is_over = !mine.awaited || request->comm == mine.awaited;
-    if (is_over)
+    if (*request->state != NCCL_IN_PROGRESS) {
         mine.unfinished.began = 0;
-    if (is_over || request->comm == mine.busy) {
         thread_publish(NULL);
         communicators_settle();
+    } else if (is_overdue(&mine.unfinished)) {
+        thread_publish(&mine.unfinished);
     }
 }
 
@@ -143,6 +159,9 @@ static void close_call(struct nccl_watch *watch, int result)
         mine.awaited = role == ROLE_JOIN && watch->request.out     ? *watch->request.out
                        : role == ROLE_SPLIT || role == ROLE_SHRINK ? NULL
                                                                    : watch->request.comm;
+        struct communicator *about = role == ROLE_JOIN ? watch->made : watch->communicator;
+        if (about && (role == ROLE_JOIN || role == ROLE_FINISH))
+            communicator_keep(about, &mine.unfinished);
     }
     if (watch->opened)
         call_leave_outer();
