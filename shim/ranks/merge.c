@@ -7,6 +7,7 @@
 
 #include "log/phrases.h"
 #include "ranks/crowding.h"
+#include "ranks/deaths.h"
 #include "ranks/jobs.h"
 #include "ranks/nccl/disagreement.h"
 #include "ranks/story.h"
@@ -283,14 +284,14 @@ static json_t *take_launchers(json_t *run)
 static json_t *describe_job(json_t *run)
 {
     const char *const shared[] = {KEY(job), KEY(step), KEY(world_size), KEY(time)};
-    const char *const working[] = {KEY(job),           KEY(step),    KEY(world_size), KEY(run),
-                                   KEY(ancestors),     KEY(command), KEY(finding),    KEY(troubled),
-                                   KEY(communicators), KEY(calls),   KEY(seconds),    KEY(nccl_variables),
-                                   KEY(pipelined)};
+    const char *const working[] = {KEY(job),           KEY(step),        KEY(world_size), KEY(run),
+                                   KEY(ancestors),     KEY(command),     KEY(finding),    KEY(troubled),
+                                   KEY(communicators), KEY(calls),       KEY(seconds),    KEY(nccl_variables),
+                                   KEY(pipelined),     KEY(ended_early), KEY(ended_after)};
     const json_t *first = json_array_get(run, 0);
     json_t *job = json_object(), *hosts = json_object();
     put_list(job, launchers, take_launchers(run));
-    story_mark_deaths(run);
+    deaths_mark(run);
     json_t *disagreement = disagreement_in(run);
     bool calm = true, ranked = false, one_command = true;
     EACH_ITEM (process, run) {

@@ -2,7 +2,6 @@
 #include "ranks/story.h"
 
 #include <math.h>
-#include <signal.h>
 #include <string.h>
 
 #include "diagnose/finding.h"
@@ -129,7 +128,7 @@ static void put_idleness(json_t *process, const json_t *log, double seconds)
                       fmax(0, seconds - get_real(idle, since)), "site", get(idle, site)));
 }
 
-static bool waits_for_peers(const json_t *process)
+bool story_waits_for_peers(const json_t *process)
 {
     return get_is(process, doing, "collective") || get(get(process, finding), nccl);
 }
@@ -159,55 +158,13 @@ json_t *story_digest(const json_t *log, double now)
     put_idleness(process, log, seconds);
     enum weight weight = put_findings(process, findings);
     put_position(process, state, weight, seconds);
-    if (weight > WEIGHT_CONSEQUENCE && !waits_for_peers(process))
+    if (weight > WEIGHT_CONSEQUENCE && !story_waits_for_peers(process))
         put(process, fault_time, json_real(log_time_of(log, get(process, finding))));
     crowding_digest(process, log);
     put_flag(process, troubled,
              weight > WEIGHT_NONE || get_flag(process, stalled) ||
                  !(get_flag(log, running) || story_ended_well(process)));
     return process;
-}
-
-/* The time of the last abort that ended an unfinished operation, or 0. */
-static double gave_up_at(const json_t *process)
-{
-    double time = 0;
-    EACH_ITEM (member, get(process, communicators))
-        EACH_ITEM (channel, get(member, aborted) ? get(member, channels) : NULL)
-            if (get(channel, waiting))
-                time = fmax(time, get_real(process, time) + get_real(member, aborted));
-    return time;
-}
-
-/* Not by its own wish, nor by the signals with which a launcher or a user first asks a job to end. */
-static bool has_died(const json_t *process)
-{
-    const json_t *end = get(process, end);
-    int64_t number = get_number(end, signal);
-    if (get_flag(process, running) || get_flag(process, stalled) || get_is(process, doing, "failed") ||
-        gave_up_at(process))
-        return false;
-    return end ? !get_is(end, how, "exit") && !get_is(end, how, "exec") && number != SIGTERM &&
-                     number != SIGINT && number != SIGHUP
-               : !get(process, idle);
-}
-
-/* Logs that were copied from a running job all stop, each at its last change. */
-void story_mark_deaths(const json_t *run)
-{
-    double waited_until = 0, first_other_end = INFINITY;
-    EACH_ITEM (process, run) {
-        if (!get(process, rank) || !(get_flag(process, running) || get(process, end)))
-            continue;
-        bool waits = get_flag(process, stalled) && waits_for_peers(process);
-        waited_until = fmax(waited_until, waits ? get_real(process, last_seen) : gave_up_at(process));
-        if (get(process, end) && !story_ended_well(process) && !has_died(process))
-            first_other_end = fmin(first_other_end, get_real(process, last_seen));
-    }
-    EACH_ITEM (process, run)
-        put_flag(process, died_first,
-                 get(process, rank) && has_died(process) && get_real(process, last_seen) < first_other_end &&
-                     get_real(process, last_seen) + LONG_WAIT <= waited_until);
 }
 
 const char *story_ending(const json_t *process, bool many)
@@ -263,7 +220,7 @@ static const char *outside_phrase(const json_t *process, struct telling telling)
         place = idle_phrase(process, telling.many);
     if (story_ended_well(process) && (telling.calm || !counts || !get_number(process, collectives)))
         return end_text(end, telling.many);
-    if (get_is(end, how, "exit"))
+    if (get_is(end, how, "exit") || (end && get_flag(process, ended_early)))
         place = words("%s, then %s", place, end_text(end, telling.many));
     if (!counts)
         return place;
@@ -281,7 +238,8 @@ static const char *position_phrase(const json_t *process, struct telling telling
                                   : "is running";
     if (get_is(process, doing, "failed"))
         return failure_phrase(process, telling.many);
-    if (get_flag(process, died_first))
+    if (get_flag(process, died_first) ||
+        (get_flag(process, ended_early) && !get_is(process, doing, "outside-cuda")))
         return death_phrase(process, telling.many);
     if (get_is(process, doing, "work") || get_is(at, kind, "graph"))
         return words("%s not finished %s, %s at %s", telling.many ? "have" : "has", work_name(at),

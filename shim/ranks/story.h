@@ -11,9 +11,8 @@ json_t *story_digest(const json_t *log, double now);
 
 bool story_ended_well(const json_t *process);
 
-/* Gives `died_first` to the ranks that were killed, or whose logs stop, while others went on to wait for
- * them. */
-void story_mark_deaths(const json_t *run);
+/* It is in NCCL, or its finding is about NCCL. */
+bool story_waits_for_peers(const json_t *process);
 
 /* The seconds after which a wait of this process's counts as long. */
 double story_patience(const json_t *process);

@@ -7,12 +7,13 @@ from pathlib import Path
 
 import pytest
 from harness import ROOT
-from nccl_jobs import Job, at, start_job
+from nccl_jobs import Job, at, scripted_job, start_job
 
 pytestmark = pytest.mark.gpu_only("needs the real NCCL")
 
 SCRIPT = "tests/frameworks/torch_nccl.py"
 QUICK = {"GPUSHIM_TIMEOUT": "1s"}
+WARM = "join:0 reduce:0 await"
 
 
 @pytest.fixture(scope="module")
@@ -34,6 +35,18 @@ def jobs(module_harness):
         "too_late": start_job(module_harness, "too_late", 2, seconds=4, env=QUICK),
         "dies": start_job(module_harness, "dies", 2, seconds=4, env=QUICK),
         "recovers": start_job(module_harness, "recovers", 2, seconds=4),
+        "two_start_ups": scripted_job(
+            module_harness,
+            "start:1 start-elsewhere:2:1 poll:1 poll:2 reduce:1 poll:1 await abort:1 abort:2",
+            "sleep:4 start:1 poll:1 reduce:1 poll:1 await abort:1",
+            env=QUICK | {"JOB_PATIENCE": 12},
+        ),
+        "fails_afresh": scripted_job(
+            module_harness,
+            f"{WARM} sleep:2 abort:0 join:1 reduce:1 await reduce:1 await",
+            f"{WARM} reduce:0 sleep:2 abort:0 await join:1 reduce:1 await raise:15",
+            env={"JOB_PATIENCE": 4},
+        ),
     }
     late = f"rank 1 is idle at {at('saves a checkpoint', SCRIPT)}"
     jobs["late"] = jobs["torch"].report_with(late, "Odd one out: rank 1")
@@ -87,6 +100,20 @@ def test_a_rank_that_was_not_there(jobs, case, told):
     found = jobs[case].merged()["disagreement"]
     assert (found["reason"], found["sequence"], found["ranks"]) == ("absent", 4, [1])
     assert told in found["sides"][1]["summary"]
+
+
+def test_a_late_start_up_is_not_taken_for_the_next(jobs):
+    results = jobs["two_start_ups"].wait()
+    assert [each.returncode for each in results] == [0, 0]
+    stuck = results[0].findings("stuck-call")[0]
+    assert at("starts here", "tests/nccl/steps.c") in stuck["summary"] and stuck["nccl"]["members"] == 2
+
+
+def test_a_rank_that_is_ended_after_a_restart(jobs):
+    jobs["fails_afresh"].wait()
+    found = jobs["fails_afresh"].merged()["disagreement"]
+    assert (found["reason"], found["sequence"], found["ranks"]) == ("absent", 2, [1])
+    assert "killed by SIGTERM" in found["sides"][1]["summary"]
 
 
 def test_a_job_that_started_afresh(jobs):

@@ -64,24 +64,29 @@ static json_t *describe_absence(const struct waits *waits, const struct wait *wa
     }
     put_list(disagreement, ranks, odd);
     return disagreement_finish(disagreement,
-                               words(wait->absence == NOT_ARRIVED ? "Not every rank has arrived at %s."
-                                     : wait->absence == TOO_LATE  ? "Not every rank arrived in time at %s."
-                                                                  : "Not every rank stayed for %s.",
+                               words(wait->absence == TOO_LATE ? "Not every rank arrived in time at %s."
+                                     : wait->absence == DIED || wait->absence == LEFT
+                                         ? "Not every rank stayed for %s."
+                                         : "Not every rank has arrived at %s.",
                                      row_place(wait->row, wait->sequence)));
 }
 
-/* Best is a wait for none but free ranks, since every other wait may only follow from it. */
+/* Best is a wait for none but free ranks, since every other wait may only follow from it. Worst is one for
+ * ranks that only ended after another had. */
 const struct wait *absence_find(const struct waits *waits, bool of_all_waits)
 {
     const struct wait *found = NULL;
+    int best = 0;
     EACH_WAIT(wait, waits)
     {
         bool seen[2] = {false, false};
         EACH_SIDE(side, wait->row)
         seen[waiting_is_free(waits, side, of_all_waits)] |= wait_is_for(wait, side);
-        if (seen[true] && !seen[false])
-            return wait;
-        found = !found && seen[true] ? wait : found;
+        int merit = !seen[true] ? 0 : wait->absence == SWEPT ? 1 : seen[false] ? 2 : 3;
+        if (merit > best) {
+            best = merit;
+            found = wait;
+        }
     }
     return found;
 }

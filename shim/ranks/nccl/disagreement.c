@@ -233,18 +233,31 @@ static void put_minority(json_t *disagreement)
     json_decref(by_shape);
 }
 
+static json_t *explain_table(const struct table *table, const json_t *run)
+{
+    json_t *disagreement = first_mismatch(table, false);
+    if (disagreement)
+        return disagreement;
+    struct waits waits = waiting_of(table);
+    disagreement = explain_waits(&waits, run);
+    waiting_free(&waits);
+    return disagreement;
+}
+
+/* A wait that a rank has moved on from holds up nobody, so it counts only where nothing later is wrong. */
 json_t *disagreement_in(const json_t *run)
 {
-    struct table table = table_of(run);
-    struct waits waits = waiting_of(&table);
-    json_t *disagreement = first_mismatch(&table, false);
-    if (!disagreement)
-        disagreement = explain_waits(&waits, run);
+    struct table table = table_of(run, false);
+    json_t *disagreement = explain_table(&table, run);
+    if (!disagreement && table.left_behind) {
+        table_free(&table);
+        table = table_of(run, true);
+        disagreement = explain_table(&table, run);
+    }
     if (!disagreement)
         disagreement = first_mismatch(&table, true);
     if (get(disagreement, time))
         put_minority(disagreement);
-    waiting_free(&waits);
     table_free(&table);
     return disagreement;
 }

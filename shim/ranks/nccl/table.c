@@ -126,6 +126,7 @@ static void add_row(struct table *table, const json_t *pairs, const char *channe
     if (table->count == table->room)
         table->rows = checked(reallocarray(table->rows, table->room = 2 * table->room + 16, sizeof row));
     table->rows[table->count++] = row;
+    table->left_behind |= row.left_behind;
 }
 
 static void add_rows(struct table *table, const json_t *pairs)
@@ -145,7 +146,7 @@ static void add_rows(struct table *table, const json_t *pairs)
 
 /* An abort releases the program's threads, so one that is giving up may still issue a few operations,
  * or even make a small communicator. Using a new one as wide as any is a restart, whatever follows. */
-static void mark_left_behind(const json_t *process)
+static void mark_left_behind(const json_t *process, bool unless_it_failed)
 {
     double carried_on = 0, restarted = 0;
     int64_t widest = 0;
@@ -159,19 +160,20 @@ static void mark_left_behind(const json_t *process)
         EACH_ITEM (channel, get(member, channels))
             carried_on = fmax(carried_on, get_real(stated_operation(channel), t) - GIVING_UP);
     }
-    if (get(process, end) && !story_ended_well(process))
+    if (unless_it_failed && get(process, end) && !story_ended_well(process))
         carried_on = fmax(restarted, fmin(carried_on, get_real(process, seconds) - GIVING_UP));
     EACH_ITEM (member, get(process, communicators))
-        put_flag(member, left_behind, get(member, aborted) && get_real(member, aborted) < carried_on);
+        put(member, left_behind,
+            json_boolean(get(member, aborted) && get_real(member, aborted) < carried_on));
 }
 
-struct table table_of(const json_t *run)
+struct table table_of(const json_t *run, bool with_given_up)
 {
     struct table table = {0};
     json_t *communicators = json_object(), *pairs;
     const char *id;
     EACH_ITEM (process, run)
-        mark_left_behind(process);
+        mark_left_behind(process, with_given_up);
     EACH_ITEM (process, run)
         EACH_ITEM (member, get(process, communicators)) {
             json_t *pair = json_pack("[OO]", process, member);

@@ -32,10 +32,12 @@ static inline bool row_is_start_up(const struct row *row)
 struct table {
     struct row *rows;
     size_t count, room;
+    bool left_behind; /* some row is */
 };
 
-/* Borrows from the run's digests. */
-struct table table_of(const json_t *run);
+/* Borrows from the run's digests. `with_given_up`: a rank that failed soon after an abort has not carried on,
+ * unless it had restarted. */
+struct table table_of(const json_t *run, bool with_given_up);
 void table_free(struct table *table);
 
 /* The side's hash of its operations up to that one, or NULL. */

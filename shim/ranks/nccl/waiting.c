@@ -20,7 +20,10 @@ static bool has_given_up(const struct side *side)
 static enum absence absence_of(const struct wait *wait, const struct side *side)
 {
     if (side->started < wait->sequence)
-        return NOT_ARRIVED;
+        return get(side->process, ended_after) &&
+                       get_real(side->process, ended_after) < wait->began + LONG_WAIT
+                   ? SWEPT
+                   : NOT_ARRIVED;
     bool cut_short = !side->waited && side->finished < wait->sequence;
     if (cut_short && get_flag(side->process, died_first))
         return DIED;
@@ -44,7 +47,7 @@ bool wait_lacks_logs(const struct wait *wait)
 /* A rank can finish what another has not begun: the root of a broadcast, or one whose log is the newer. */
 static struct wait wait_of(const struct row *row)
 {
-    struct wait wait = {.row = row, .given_up = INFINITY};
+    struct wait wait = {.row = row, .began = INFINITY, .given_up = INFINITY};
     int64_t least = INT64_MAX, furthest = 0, finished = INT64_MAX;
     EACH_SIDE(side, row)
     {
@@ -55,6 +58,7 @@ static struct wait wait_of(const struct row *row)
             continue;
         furthest = MAX(furthest, side->started);
         finished = MIN(finished, side->finished);
+        wait.began = fmin(wait.began, side_came(side));
         wait.lasted = fmax(wait.lasted, side_last_seen(side));
     }
     if (!furthest)

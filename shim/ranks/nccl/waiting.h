@@ -9,13 +9,15 @@ enum absence {
     NOT_ARRIVED,
     DIED,     /* as soon as it had come */
     TOO_LATE, /* it came after another had given up */
-    LEFT      /* it exited or aborted as soon as it had come, and others went on waiting */
+    LEFT,     /* it exited or aborted as soon as it had come, and others went on waiting */
+    SWEPT     /* it has not arrived, but ended after a rank that failed before anybody had waited long */
 };
 
 /* A row in which some rank waits. */
 struct wait {
     const struct row *row;
     int64_t sequence;     /* the first that a rank has not reached, and that no waiting one has finished */
+    double began;         /* when the first of those that waited came */
     double given_up;      /* when the first of those that waited gave up, or infinity */
     double lasted;        /* until when the last of them was seen to wait */
     enum absence absence; /* among the ranks with logs */
