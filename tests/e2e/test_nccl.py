@@ -302,6 +302,14 @@ def test_a_stuck_start_up_is_not_taken_for_a_later_one_that_finished(harness, po
     assert at("starts here", "tests/nccl/steps.c") in stuck["summary"] and stuck["nccl"]["members"] == 3
 
 
+def test_a_job_that_trains_on_while_a_communicator_starts_is_silent(harness):
+    step = "reduce:0 await sleep:0.1"
+    early = ["join:0 start:1", *[f"{step} glance:1"] * 35, "poll:1"]
+    late = ["join:0", *[step] * 35, "start:1 poll:1"]
+    job = scripted_job(harness, " ".join(early), " ".join(late), env={"GPUSHIM_TIMEOUT": "2s"})
+    assert [(each.returncode, each.stderr) for each in job.wait()] == [(0, "")] * 2
+
+
 def test_ranks_that_only_nccl_numbers(harness):
     job = start_job(harness, "count", 3, env=QUICK, numbered=False)
     job.report_with("Job with no id: 3 ranks", "Odd one out: rank 2", f"ranks 0-1 {USUAL}")

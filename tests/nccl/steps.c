@@ -1,7 +1,6 @@
 // One rank of a scripted job: steps FOLDER SCRIPT..., with a script for each rank. A script is a list of
-// words, each with up to two numbers, as in "join:0 reduce:0 await sleep:0.5 raise:9". A first number after
-// join, start, poll, reduce or abort says which communicator, and a second makes it one of that many ranks,
-// from rank 0 on.
+// words, each with up to two numbers, as in "join:0 reduce:0 await sleep:0.5 raise:9". For a step in NCCL the
+// first number says which communicator, and a second makes it one of that many ranks, from rank 0 on.
 #include "nccl/nccl.h"
 
 #include <signal.h>
@@ -94,6 +93,10 @@ static void take(char *step)
         await(*comm);
     } else if (strcmp(word, "reduce") == 0) {
         check(ncclAllReduce(data, data, COUNT, ncclFloat32, ncclSum, *comm, stream));
+    } else if (strcmp(word, "reduce-half") == 0) {
+        check(ncclAllReduce(data, data, COUNT / 2, ncclFloat32, ncclSum, *comm, stream));
+    } else if (strcmp(word, "glance") == 0) {
+        is_busy(*comm);
     } else if (strcmp(word, "abort") == 0) {
         check(ncclCommAbort(*comm));
         *comm = NULL;

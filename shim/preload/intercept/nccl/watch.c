@@ -18,6 +18,7 @@ static _Thread_local struct {
     struct nccl_watch *early;    /* the open call, if it began before the session */
     struct open_call unfinished; /* the watched call that returned ncclInProgress */
     nccl_comm awaited;           /* the communicator whose state tells of that, or NULL if it may be any */
+    uint64_t called;             /* when the last call began that was no poll, or 0 in a pause */
 } mine __attribute__((tls_model("initial-exec")));
 
 static void locate(const struct nccl_request *request, struct nccl_event *event)
@@ -64,6 +65,7 @@ static void open_call(struct nccl_watch *watch)
     if (watch->opened)
         call_enter_outer(request->call);
     mine.unfinished.began = 0;
+    mine.called = watch->opened ? self.began : 0;
     watch->communicator = communicator_find(request, role >= ROLE_SPLIT);
     announce(watch, role);
     watch->made = communicator_begin(request, watch->communicator);
@@ -99,18 +101,21 @@ void nccl_session_began(void)
     }
 }
 
-static bool is_overdue(const struct open_call *call)
+static bool is_overdue(uint64_t began)
 {
-    return call && call->began && clock_now() - call->began >= session.options.timeout;
+    return clock_now() - began >= session.options.timeout;
 }
 
 /* A thread may start or finalise several communicators before it asks about any. The monitor knows one call
- * for each thread, so it is told again of the oldest that is overdue. */
+ * for each thread, so it is told again of the oldest. A thread that has other work for NCCL meanwhile is not
+ * stuck. */
 static void go_back_to(const struct nccl_request *request)
 {
+    if (!mine.called || !is_overdue(mine.called))
+        return;
     const struct communicator *polled = communicator_find(request, false);
-    const struct open_call *kept = self.id ? communicator_kept(polled, self.id) : NULL;
-    if (!is_overdue(kept) || (mine.unfinished.began && mine.unfinished.began <= kept->began))
+    const struct open_call *kept = communicator_kept(polled, self.id);
+    if (!kept || (mine.unfinished.began && mine.unfinished.began <= kept->began))
         return;
     mine.unfinished = *kept;
     mine.awaited = request->comm;
@@ -133,7 +138,7 @@ static void note_poll(const struct nccl_request *request, int result)
         mine.unfinished.began = 0;
         thread_publish(NULL);
         communicators_settle();
-    } else if (is_overdue(&mine.unfinished)) {
+    } else if (is_overdue(mine.unfinished.began)) {
         thread_publish(&mine.unfinished);
     }
 }
