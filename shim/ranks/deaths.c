@@ -31,12 +31,13 @@ static double gave_up_at(const json_t *process)
     return time;
 }
 
-/* A rank that makes a communicator has got over what went wrong before. */
+/* A rank that makes a communicator and uses it has got over what went wrong before. */
 static double went_on_at(const json_t *process)
 {
     double time = 0;
     EACH_ITEM (member, get(process, communicators))
-        time = fmax(time, get_real(process, time) + get_real(get(member, created), t));
+        if (get(member, channels))
+            time = fmax(time, get_real(process, time) + get_real(get(member, created), t));
     return time;
 }
 

@@ -86,3 +86,35 @@ def test_any_signal_that_ends_a_rank_first_is_the_cause(harness, ending):
     job = scripted_job(harness, WAITS, WAITS, f"{ENQUEUES} raise:{ending:d}", env=DEAF)
     job.report_with(f"rank 2 has not finished it, and was killed by {ending.name}")
     assert named(job) == dead_first(job) == [2]
+
+
+def test_a_start_up_that_a_launcher_cut_short_is_no_recovery(harness):
+    joins = f"{WARM} join:1"
+    swept = f"{WARM} sleep:1 start:1 sleep:0.3 raise:15"
+    job = scripted_job(harness, joins, joins, swept, f"{WARM} sleep:0.3 raise:9")
+    job.report_with("rank 3 has not joined it, and was killed by SIGKILL", "killed by SIGTERM")
+    job.report_with("then was killed by SIGTERM")
+    assert named(job) == dead_first(job) == [3]
+
+
+@pytest.mark.parametrize("then", ["start:1 sleep:0.3 raise:15", "start:1 sleep:50"], ids=["fails", "lives"])
+def test_a_difference_is_still_found_when_a_restart_comes_to_nothing(harness, then):
+    differs = f"{WARM} reduce-half:0 sleep:1.5 abort:0 await exit:1"
+    job = scripted_job(harness, *[f"{GIVES_UP} {then}"] * 2, WAITS, differs)
+    job.report_with("exited with status 1", *["killed by SIGTERM"] * ("raise" in then))
+    assert job.merged()["disagreement"]["reason"] == "count" and named(job) == [3]
+
+
+def test_a_rank_that_gave_up_on_another_is_not_named_with_it(harness):
+    both = "join:0 join:1:2 reduce:0 await reduce:1 await"
+    gives_up = f"{both} reduce:1 sleep:1.5 abort:1 abort:0 await start:2 sleep:0.3 raise:15"
+    job = scripted_job(harness, gives_up, f"{both} sleep:50", "join:0 reduce:0 await reduce:0 await")
+    job.report_with("then was killed by SIGTERM")
+    assert named(job) == [1] and not dead_first(job)
+
+
+def test_a_rank_that_aborted_first_is_named_however_slowly_it_exits(harness):
+    victim = f"{WARM} reduce:0 sleep:0.7 abort:0 raise:9"
+    job = scripted_job(harness, WAITS, WAITS, victim, f"{WARM} abort:0 sleep:1.7 exit:1")
+    job.report_with("rank 3 has not called it", "then exited with status 1")
+    assert named(job) == [3]

@@ -24,7 +24,7 @@ static const char *absence_text(const struct wait *wait, const struct side *side
                      called_text(stated_operation(side->channel)));
     if (wait->absence == LEFT && get(side->member, aborted))
         return "called it, but aborted the communicator without waiting";
-    if (wait->absence == LEFT || (waiting && get_flag(side->process, died_first)))
+    if (wait->absence == LEFT || wait->absence == DIED || (waiting && get_flag(side->process, died_first)))
         return words("%s not finished it, and %s", has, where);
     if (get_number(waiting, sequence) == wait->sequence)
         return words("called %s, %s", called_text(waiting),

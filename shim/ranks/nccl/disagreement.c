@@ -133,7 +133,7 @@ static bool all_wait_and_agree(const struct wait *wait)
         came = fmax(came, side_came(side));
         left = fmin(left, side_last_seen(side));
     }
-    return has_everybody(wait) && came < left;
+    return has_everybody(wait) && came < left && !row_shows_mismatch(wait->row);
 }
 
 static json_t *describe_graph_wait(const struct wait *wait)
@@ -235,25 +235,36 @@ static void put_minority(json_t *disagreement)
 
 static json_t *explain_table(const struct table *table, const json_t *run)
 {
-    json_t *disagreement = first_mismatch(table, false);
-    if (disagreement)
-        return disagreement;
     struct waits waits = waiting_of(table);
-    disagreement = explain_waits(&waits, run);
+    json_t *disagreement = explain_waits(&waits, run);
     waiting_free(&waits);
     return disagreement;
 }
 
-/* A wait that a rank has moved on from holds up nobody, so it counts only where nothing later is wrong. */
-json_t *disagreement_in(const json_t *run)
+/* A wait that a rank has moved on from no longer holds it up, and must not hide a later one. What is wrong on
+ * that same communicator cannot be told without it, though. */
+static json_t *explain_later_waits(const json_t *run)
 {
     struct table table = table_of(run, false);
     json_t *disagreement = explain_table(&table, run);
-    if (!disagreement && table.left_behind) {
-        table_free(&table);
-        table = table_of(run, true);
+    for (const struct row *row = table.rows; row < table.rows + table.count; row++)
+        if (row->left_behind &&
+            get_is(disagreement, communicator, get_text(row->sides->member, communicator))) {
+            json_decref(disagreement);
+            disagreement = NULL;
+        }
+    table_free(&table);
+    return disagreement;
+}
+
+json_t *disagreement_in(const json_t *run)
+{
+    struct table table = table_of(run, true);
+    json_t *disagreement = first_mismatch(&table, false);
+    if (!disagreement && table.given_up)
+        disagreement = explain_later_waits(run);
+    if (!disagreement)
         disagreement = explain_table(&table, run);
-    }
     if (!disagreement)
         disagreement = first_mismatch(&table, true);
     if (get(disagreement, time))

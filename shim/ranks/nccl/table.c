@@ -126,7 +126,6 @@ static void add_row(struct table *table, const json_t *pairs, const char *channe
     if (table->count == table->room)
         table->rows = checked(reallocarray(table->rows, table->room = 2 * table->room + 16, sizeof row));
     table->rows[table->count++] = row;
-    table->left_behind |= row.left_behind;
 }
 
 static void add_rows(struct table *table, const json_t *pairs)
@@ -145,8 +144,9 @@ static void add_rows(struct table *table, const json_t *pairs)
 }
 
 /* An abort releases the program's threads, so one that is giving up may still issue a few operations,
- * or even make a small communicator. Using a new one as wide as any is a restart, whatever follows. */
-static void mark_left_behind(const json_t *process, bool unless_it_failed)
+ * or even make a small communicator. Using a new one as wide as any is a restart, whatever follows.
+ * Returns whether the process seems to have carried on after an abort, but then failed. */
+static bool mark_left_behind(const json_t *process, bool with_given_up)
 {
     double carried_on = 0, restarted = 0;
     int64_t widest = 0;
@@ -160,11 +160,16 @@ static void mark_left_behind(const json_t *process, bool unless_it_failed)
         EACH_ITEM (channel, get(member, channels))
             carried_on = fmax(carried_on, get_real(stated_operation(channel), t) - GIVING_UP);
     }
-    if (unless_it_failed && get(process, end) && !story_ended_well(process))
-        carried_on = fmax(restarted, fmin(carried_on, get_real(process, seconds) - GIVING_UP));
-    EACH_ITEM (member, get(process, communicators))
-        put(member, left_behind,
-            json_boolean(get(member, aborted) && get_real(member, aborted) < carried_on));
+    double surely = get(process, end) && !story_ended_well(process)
+                        ? fmax(restarted, fmin(carried_on, get_real(process, seconds) - GIVING_UP))
+                        : carried_on;
+    bool given_up = false;
+    EACH_ITEM (member, get(process, communicators)) {
+        double aborted = get(member, aborted) ? get_real(member, aborted) : INFINITY;
+        put(member, left_behind, json_boolean(aborted < (with_given_up ? surely : carried_on)));
+        given_up |= surely <= aborted && aborted < carried_on;
+    }
+    return given_up;
 }
 
 struct table table_of(const json_t *run, bool with_given_up)
@@ -173,7 +178,7 @@ struct table table_of(const json_t *run, bool with_given_up)
     json_t *communicators = json_object(), *pairs;
     const char *id;
     EACH_ITEM (process, run)
-        mark_left_behind(process, with_given_up);
+        table.given_up |= mark_left_behind(process, with_given_up);
     EACH_ITEM (process, run)
         EACH_ITEM (member, get(process, communicators)) {
             json_t *pair = json_pack("[OO]", process, member);

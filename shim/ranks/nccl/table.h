@@ -32,7 +32,7 @@ static inline bool row_is_start_up(const struct row *row)
 struct table {
     struct row *rows;
     size_t count, room;
-    bool left_behind; /* some row is */
+    bool given_up; /* `with_given_up` makes a difference */
 };
 
 /* Borrows from the run's digests. `with_given_up`: a rank that failed soon after an abort has not carried on,

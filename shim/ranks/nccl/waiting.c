@@ -17,13 +17,18 @@ static bool has_given_up(const struct side *side)
            get_number(end, signal) == SIGABRT;
 }
 
+/* One that aborted before the other's end was the first to fail, however slowly it exits. */
+static bool was_swept(const struct wait *wait, const struct side *side)
+{
+    double failure = get_real(side->process, ended_after);
+    return get(side->process, ended_after) && failure < side_last_seen(side) &&
+           failure < wait->began + LONG_WAIT;
+}
+
 static enum absence absence_of(const struct wait *wait, const struct side *side)
 {
     if (side->started < wait->sequence)
-        return get(side->process, ended_after) &&
-                       get_real(side->process, ended_after) < wait->began + LONG_WAIT
-                   ? SWEPT
-                   : NOT_ARRIVED;
+        return was_swept(wait, side) ? SWEPT : NOT_ARRIVED;
     bool cut_short = !side->waited && side->finished < wait->sequence;
     if (cut_short && get_flag(side->process, died_first))
         return DIED;
