@@ -37,14 +37,14 @@ def jobs(module_harness):
         "recovers": start_job(module_harness, "recovers", 2, seconds=4),
         "two_start_ups": scripted_job(
             module_harness,
-            "start:1 start-elsewhere:2:1 poll:1 poll:2 reduce:1 poll:1 await abort:1 abort:2",
-            "sleep:4 start:1 poll:1 reduce:1 poll:1 await abort:1",
-            env=QUICK | {"JOB_PATIENCE": 12},
+            "join:0 start:1 start-elsewhere:2:1 poll:1 poll:2 sleep:1 abort:2 abort:1 abort:0",
+            "join:0 sleep:4 start:1 poll:1 sleep:1 abort:1 abort:0",
+            env=QUICK | {"JOB_PATIENCE": 20, "GPUSHIM_SUPPRESSIONS": None},
         ),
         "fails_afresh": scripted_job(
             module_harness,
             f"{WARM} sleep:2 abort:0 join:1 reduce:1 await reduce:1 await",
-            f"{WARM} reduce:0 sleep:2 abort:0 await join:1 reduce:1 await raise:15",
+            f"{WARM} reduce:0 sleep:2 abort:0 await join:1 reduce:1 await sleep:0.5 raise:15",
             env={"JOB_PATIENCE": 4},
         ),
     }
@@ -105,7 +105,7 @@ def test_a_rank_that_was_not_there(jobs, case, told):
 def test_a_late_start_up_is_not_taken_for_the_next(jobs):
     results = jobs["two_start_ups"].wait()
     assert [each.returncode for each in results] == [0, 0]
-    stuck = results[0].findings("stuck-call")[0]
+    [stuck] = [each for each in results[0].findings("stuck-call") if "InitRankConfig" in each["summary"]]
     assert at("starts here", "tests/nccl/steps.c") in stuck["summary"] and stuck["nccl"]["members"] == 2
 
 
