@@ -13,6 +13,7 @@
 #include <unistd.h>
 
 #include "gpushim.h"
+#include "share_id.h"
 
 #ifdef BY_HANDLE
 static struct {
@@ -100,24 +101,10 @@ static void stay_away(void)
 static ncclUniqueId shared_id(void)
 {
     static int made;
-    char path[4096], draft[4096];
     ncclUniqueId id;
-    FILE *file;
-    if (size == 1) {
+    if (rank == 0)
         NCCL(ncclGetUniqueId, &id);
-        return id;
-    }
-    snprintf(path, sizeof path, "%s/id%d", folder, made++);
-    snprintf(draft, sizeof draft, "%s/id.draft", folder);
-    if (rank == 0) {
-        NCCL(ncclGetUniqueId, &id);
-        file = fopen(draft, "w");
-        check(!file || fwrite(&id, sizeof id, 1, file) != 1 || fclose(file) || rename(draft, path),
-              "writing");
-    }
-    while (!(file = fopen(path, "r")))
-        usleep(1000);
-    check(fread(&id, sizeof id, 1, file) != 1 || fclose(file), "reading");
+    check(size > 1 && !share_id(folder, made++, rank, &id), "sharing the id");
     return id;
 }
 

@@ -8,6 +8,7 @@ $(NCCL_PROGRAMS): tests/sim/nccl/nccl.h | $(SIM_NCCL)
 
 NCCL_PLUGINS := $(BUILD)/tests/nccl/linked.so $(BUILD)/tests/nccl/own_copy.so
 programs: $(NCCL_PLUGINS) $(BUILD)/programs/driver/nccl_static $(BUILD)/programs/driver/nccl_probe
+$(NCCL_PROGRAMS) $(NCCL_PLUGINS) $(BUILD)/programs/driver/nccl_static: tests/nccl/share_id.h
 
 $(SIM_NCCL): tests/sim/nccl/nccl.c tests/sim/nccl/nccl.h | sim
 	$(begin)

@@ -5,11 +5,12 @@
 
 #include <signal.h>
 #include <stdbool.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
 #include <unistd.h>
+
+#include "share_id.h"
 
 enum { COMMUNICATORS = 4, COUNT = 1024, LONGEST_WAIT = 40 };
 
@@ -27,19 +28,10 @@ static void check(int result)
 
 static ncclUniqueId shared_id(int which)
 {
-    char path[4096], draft[4096];
     ncclUniqueId id;
-    FILE *file;
-    snprintf(path, sizeof path, "%s/id%d", folder, which);
-    snprintf(draft, sizeof draft, "%s/id.draft", folder);
-    if (rank == 0) {
+    if (rank == 0)
         check(ncclGetUniqueId(&id));
-        file = fopen(draft, "w");
-        check(!file || fwrite(&id, sizeof id, 1, file) != 1 || fclose(file) || rename(draft, path));
-    }
-    while (!(file = fopen(path, "r")))
-        usleep(1000);
-    check(fread(&id, sizeof id, 1, file) != 1 || fclose(file));
+    check(!share_id(folder, which, rank, &id));
     return id;
 }
 

@@ -1,0 +1,25 @@
+// Ranks meet in a folder, where rank 0 leaves each communicator's id for the others.
+#pragma once
+
+#include "nccl/nccl.h"
+
+#include <stdbool.h>
+#include <stdio.h>
+#include <unistd.h>
+
+// Rank 0 gives the id, and every other rank waits for it. False if the file could not be written or read.
+static inline bool share_id(const char *folder, int which, int rank, ncclUniqueId *id)
+{
+    char path[4096], draft[4096];
+    FILE *file;
+    snprintf(path, sizeof path, "%s/id%d", folder, which);
+    snprintf(draft, sizeof draft, "%s/id.draft", folder);
+    if (rank == 0) {
+        file = fopen(draft, "w");
+        if (!file || fwrite(id, sizeof *id, 1, file) != 1 || fclose(file) || rename(draft, path))
+            return false;
+    }
+    while (!(file = fopen(path, "r")))
+        usleep(1000);
+    return fread(id, sizeof *id, 1, file) == 1 && fclose(file) == 0;
+}
