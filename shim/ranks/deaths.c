@@ -58,7 +58,7 @@ static bool was_cut_short(const json_t *process)
 {
     if (get_flag(process, stalled) || get_is(process, doing, "failed"))
         return false;
-    return get(process, end) ? !story_ended_well(process) : !get(process, idle);
+    return get(process, end) ? story_ended_badly(process) : !get(process, idle);
 }
 
 static void put_earlier_end(json_t *process, const struct ending *bad, size_t count)
@@ -79,7 +79,7 @@ void deaths_mark(const json_t *run)
     struct ending *bad = checked(calloc(json_array_size(run) + 1, sizeof *bad));
     size_t count = 0;
     EACH_ITEM (process, run)
-        if (get(process, rank) && get(process, end) && !story_ended_well(process))
+        if (get(process, rank) && story_ended_badly(process))
             bad[count++] = ending_of(process);
     double waited_until = last_wait(run);
     EACH_ITEM (process, run) {

@@ -29,10 +29,15 @@ static bool has_recovered(const json_t *findings, size_t index)
     return false;
 }
 
-bool story_ended_well(const json_t *process)
+static bool ended_well(const json_t *process)
 {
     const json_t *end = get(process, end);
     return get_is(end, how, "exec") || (get_is(end, how, "exit") && !get_number(end, status));
+}
+
+bool story_ended_badly(const json_t *process)
+{
+    return get(process, end) && !ended_well(process);
 }
 
 static enum weight weigh(const json_t *process, const json_t *findings, size_t index)
@@ -42,7 +47,7 @@ static enum weight weigh(const json_t *process, const json_t *findings, size_t i
     if (!finding_is_failure(finding) || (weight == WEIGHT_STALL && has_recovered(findings, index)))
         return WEIGHT_NONE;
     if (weight == WEIGHT_FATAL_AT_BAD_END)
-        return get_flag(process, running) || story_ended_well(process) ? WEIGHT_MINOR : WEIGHT_FATAL;
+        return get_flag(process, running) || ended_well(process) ? WEIGHT_MINOR : WEIGHT_FATAL;
     return weight;
 }
 
@@ -83,9 +88,8 @@ static const json_t *root_stream(const json_t *state)
 
 static void put_position(json_t *process, const json_t *state, enum weight weight, double seconds)
 {
-    const json_t *stream = story_ended_well(process) ? NULL : root_stream(state),
-                 *finding = get(process, finding);
-    json_t *call = story_ended_well(process) ? NULL : json_array_get(get(state, calls), 0);
+    const json_t *stream = ended_well(process) ? NULL : root_stream(state), *finding = get(process, finding);
+    json_t *call = ended_well(process) ? NULL : json_array_get(get(state, calls), 0);
     json_t *at = weight >= WEIGHT_STALL ? get(finding, subject)
                  : stream               ? get(stream, frontier)
                  : call                 ? call
@@ -122,7 +126,7 @@ static void put_nccl(json_t *process, const json_t *log)
 static void put_idleness(json_t *process, const json_t *log, double seconds)
 {
     const json_t *idle = get(get(log, state), idle);
-    if (idle && !story_ended_well(process))
+    if (idle && !ended_well(process))
         put(process, idle,
             json_pack("{sf sf sO*}", "time", get_real(process, time) + get_real(idle, since), "seconds",
                       fmax(0, seconds - get_real(idle, since)), "site", get(idle, site)));
@@ -163,7 +167,7 @@ json_t *story_digest(const json_t *log, double now)
     crowding_digest(process, log);
     put_flag(process, troubled,
              weight > WEIGHT_NONE || get_flag(process, stalled) ||
-                 !(get_flag(log, running) || story_ended_well(process)));
+                 !(get_flag(log, running) || ended_well(process)));
     return process;
 }
 
@@ -218,7 +222,7 @@ static const char *outside_phrase(const json_t *process, struct telling telling)
     bool counts = !get(process, communicators) && (get_number(process, collectives) || telling.after_count);
     if (get(get(process, idle), site))
         place = idle_phrase(process, telling.many);
-    if (story_ended_well(process) && (telling.calm || !counts || !get_number(process, collectives)))
+    if (ended_well(process) && (telling.calm || !counts || !get_number(process, collectives)))
         return end_text(end, telling.many);
     if (get_is(end, how, "exit") || (end && get_flag(process, ended_early)))
         place = words("%s, then %s", place, end_text(end, telling.many));

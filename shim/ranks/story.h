@@ -9,7 +9,8 @@
 /* The few fields of a log that a merge needs; docs/command.md lists them. `now` is the wall time. */
 json_t *story_digest(const json_t *log, double now);
 
-bool story_ended_well(const json_t *process);
+/* False of one that is running, or whose log was cut off. */
+bool story_ended_badly(const json_t *process);
 
 /* It is in NCCL, or its finding is about NCCL. */
 bool story_waits_for_peers(const json_t *process);

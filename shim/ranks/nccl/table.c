@@ -160,7 +160,7 @@ static bool mark_left_behind(const json_t *process, bool with_given_up)
         EACH_ITEM (channel, get(member, channels))
             carried_on = fmax(carried_on, get_real(stated_operation(channel), t) - GIVING_UP);
     }
-    double surely = get(process, end) && !story_ended_well(process)
+    double surely = story_ended_badly(process)
                         ? fmax(restarted, fmin(carried_on, get_real(process, seconds) - GIVING_UP))
                         : carried_on;
     bool given_up = false;
