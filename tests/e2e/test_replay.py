@@ -68,7 +68,7 @@ def test_it_saves_what_the_arguments_reach_and_nothing_else(harness, save):
     assert struct.unpack_from("<i", blob(path, picks["contents"]), 37 * 4) == (1 << 30,)
     [launch] = index["saved"]
     assert place(launch["subject"]) == at(SOURCE, "struct") and "size" not in launch["subject"]
-    assert [variable["name"] for variable in launch["variables"]] == ["stride"]
+    assert {variable["name"] for variable in launch["variables"]} == {"stride", "linked"}
     listed = gpushim(harness, "replay", "--list", path, env={"LD_LIBRARY_PATH": None}).stdout
     assert '"picks", 4.0 KiB of device memory' in listed and "the variable stride, 4 bytes" in listed
 
@@ -84,6 +84,22 @@ def test_the_fault_comes_again(harness, save, on_gpu, args):
     if on_gpu:
         assert place(finding["dump"]["fault"])[0] == SOURCE
         assert abs(place(finding["dump"]["fault"])[1] - at(SOURCE, f"device: {kernel}")[1]) <= 1
+
+
+@pytest.mark.gpu_only("the simulator runs no kernel's code")
+@pytest.mark.parametrize("kernel", ["follow_variable", "read_behind"])
+def test_what_a_kernel_reaches_without_an_argument_is_restored(harness, save, kernel):
+    result = gpushim(harness, "replay", "--json", save(kernel)[1])
+    replay = json.loads(result.stdout)
+    assert replay["finding"]["page"]["address"] == replay["original"]["page"]["address"], result
+
+
+@SCRIPTED
+@pytest.mark.slow
+def test_the_launch_is_saved_after_a_long_wait_for_nvml(harness, save):
+    result, path = save("struct", "graph", CUDASIM_NVML="hang")
+    assert "unknown_because" in only(result, "device-fault")["health"]
+    assert not [piece for piece in index_of(harness, path)["pieces"] if "left_out" in piece]
 
 
 def test_the_report_has_the_line_in_the_kernel_and_the_programs_own(harness, run, make_dump):

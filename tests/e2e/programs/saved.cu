@@ -17,11 +17,12 @@ struct Wide {
     long index;
 };
 
-__device__ int stride;
+__device__ int stride, *linked;
 
 __global__ void set_stride(int value)
 {
     stride = value;
+    linked = &stride;
 }
 
 // The fault needs a struct's pointers, a stored pointer and a variable.
@@ -34,6 +35,17 @@ __global__ void gather(Table table, float scale)
 __global__ void wide(Wide all)
 {
     all.values[all.index] = 1; // device: wide
+}
+
+__global__ void follow_variable(float *values)
+{
+    values[(long)*linked * FAR] = 1;
+}
+
+// Its index comes from a block that it is not given, earlier in the same page.
+__global__ void read_behind(const int *start, long distance, float *values)
+{
+    values[start[distance] * 64L] = 1;
 }
 
 // It wipes the index that it has used.
@@ -60,6 +72,10 @@ static void launch(const char *name, Table table, float *values, bool bug, cudaS
         gather<<<1, 64, 0, stream>>>(table, 2.5f); // struct
     if (!strcmp(name, "wide"))
         CHECK(cudaLaunchKernelEx(&config, wide, Wide{{}, values, bug ? 64L * FAR : 0}));
+    if (!strcmp(name, "follow_variable"))
+        follow_variable<<<1, 1, 0, stream>>>(values);
+    if (!strcmp(name, "read_behind"))
+        read_behind<<<1, 1, 0, stream>>>((int *)table.rows, table.picks + 37 - (int *)table.rows, values);
     if (!strcmp(name, "consume"))
         consume<<<1, 1, 0, stream>>>((int *)table.picks, values);
     if (!strcmp(name, "stall"))

@@ -8,14 +8,22 @@
 #include "preload/cuda/poller.h"
 
 #define LINGER (2 * SECOND)
+/* Between its questions about a fault, the monitor may wait for NVML or read large symbol tables. */
+#define FAULT_LINGER (10 * SECOND)
 #define LOOK_PERIOD (SECOND / 2)
 
 static atomic_bool running;
-static _Atomic uint64_t needed_until;
+static _Atomic uint64_t last_answer, last_fault;
+
+static bool is_within(uint64_t time, uint64_t duration)
+{
+    return time && clock_now() < time + duration;
+}
 
 static bool needed(void)
 {
-    return session.state == SESSION_WATCHING && (poller_active() || clock_now() < needed_until);
+    return session.state == SESSION_WATCHING &&
+           (poller_active() || is_within(last_answer, LINGER) || is_within(last_fault, FAULT_LINGER));
 }
 
 static void copy(struct memory_window *reading)
@@ -34,7 +42,7 @@ static void answer(struct memory_window *reading, uint32_t question)
         copy(reading);
     reading->answered = question;
     syscall(SYS_futex, &reading->answered, FUTEX_WAKE, 1, NULL, NULL, 0);
-    needed_until = clock_now() + LINGER;
+    last_answer = clock_now();
 }
 
 /* A waker that came just before `running` was cleared is seen by the last look. */
@@ -60,7 +68,7 @@ void reader_wake(bool after_fault)
 {
     struct record *shared = record;
     if (after_fault)
-        needed_until = clock_now() + LINGER;
+        last_fault = clock_now();
     if (!shared || atomic_exchange(&running, true))
         return;
     shared->reading.present = true;
