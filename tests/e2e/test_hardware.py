@@ -119,6 +119,15 @@ def test_a_stall_gets_the_gpus_health(befall, after, kind):
     assert ("held down for heat" in result.stderr) == (kind == "stuck-kernel")
 
 
+@simulated
+@pytest.mark.slow
+def test_a_call_that_waits_for_its_own_report_is_no_longer_open(run):
+    result = run("fault", script="kernel scatter take=800ms fault=700", env={"CUDASIM_NVML": "hang"})
+    after = result.lines[result.lines.index(only(result, "device-fault")) :]
+    states = [line for line in after if line["type"] == "state"]
+    assert shown(result) == ["device-fault"] and states and not any(state["calls"] for state in states)
+
+
 def ten_minutes_on(part):
     return part | {key: part[key] + 600 for key in ("t", "time") if key in part}
 

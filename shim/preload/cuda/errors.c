@@ -123,6 +123,7 @@ static bool is_news(const struct error_event *event)
 
 static void notice(struct error_event *event)
 {
+    thread_publish(NULL); /* the call has returned, and the wait for its report is none of the driver's */
     pthread_mutex_lock(&notice_lock);
     if (!is_news(event)) {
         record->echoes++;
