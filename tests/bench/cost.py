@@ -31,7 +31,9 @@ WORKLOADS = {
     "ordered": "Allocate and free, stream-ordered",
 }
 STEPS = {"launch-bound": "Launch-bound PyTorch step", "gpu-bound": "GPU-bound PyTorch step"}
-SHARES = {"empty": 3, "launch-bound": 15, "gpu-bound": 2}
+if importlib.util.find_spec("transformers"):
+    STEPS["generate"] = "Eight tokens from transformers' generate"
+SHARES = {"empty": 3, "launch-bound": 15, "gpu-bound": 2, "generate": 15}
 TRAINING = [sys.executable, str(Path(__file__).with_name("training.py"))]
 MIB = 1 << 20
 
@@ -39,7 +41,7 @@ MIB = 1 << 20
 Times = dict[tuple[Worker, bool], list[float]]
 # The tools that are there for scale would take minutes over more turns or other workloads.
 REFERENCE_TURNS = 3
-REFERENCE_WORKLOADS = ("empty", "short", "launch-bound")
+REFERENCE_WORKLOADS = ("empty", "short", "launch-bound", "generate")
 
 
 def spread(values: list[float], digits: int = 3) -> str:

@@ -8,13 +8,24 @@ from collections.abc import Callable
 
 import torch
 
-# Width, batch, tokens, element type, and steps for each answer.
-SIZES = {"launch-bound": (512, 8, 128, torch.float32, 2), "gpu-bound": (1024, 32, 1024, torch.bfloat16, 1)}
+# Width, batch, tokens and element type.
+SIZES = {"launch-bound": (512, 8, 128, torch.float32), "gpu-bound": (1024, 32, 1024, torch.bfloat16)}
+
+
+def make_generation() -> Callable[[], None]:
+    from transformers import LlamaConfig, LlamaForCausalLM
+
+    config = LlamaConfig(hidden_size=512, intermediate_size=1408, num_hidden_layers=6, num_attention_heads=8)
+    model = LlamaForCausalLM(config).to("cuda", torch.bfloat16).eval()
+    prompt = torch.randint(config.vocab_size, (1, 32), device="cuda")
+    return lambda: model.generate(prompt, min_new_tokens=8, max_new_tokens=8, do_sample=False, pad_token_id=0)
 
 
 @functools.cache
 def make_step(workload: str) -> Callable[[], None]:
-    width, batch, tokens, dtype, _ = SIZES[workload]
+    if workload == "generate":
+        return make_generation()
+    width, batch, tokens, dtype = SIZES[workload]
     layer = torch.nn.TransformerEncoderLayer(width, 8, 4 * width, batch_first=True)
     model = torch.nn.TransformerEncoder(layer, 6).to("cuda", dtype)
     optimiser = torch.optim.AdamW(model.parameters())
@@ -47,7 +58,7 @@ def main() -> None:
     print("ready", flush=True)
     for line in sys.stdin:
         workload, paused = line.split()
-        step, count = make_step(workload), SIZES[workload][-1]
+        step, count = make_step(workload), 2 if workload == "launch-bound" else 1
         if int(paused):
             pause(1)
         began = time.perf_counter()
