@@ -1,4 +1,4 @@
-/* A thread for each GPU waits for its Xids. Its counters are read at the start, at each Xid, every minute,
+/* A thread for each GPU looks for its Xids. Its counters are read at the start, at each Xid, every minute,
  * and when asked for. */
 #include "inspect/health.h"
 
@@ -11,7 +11,8 @@
 
 enum { TIMED_OUT = 10, GPU_IS_LOST = 15 };
 enum { XID_EVENTS = 8, UNCORRECTED = 1, SINCE_RESET = 0, LINK_LIMIT = 18, RECOVERY_ACTION = 230 };
-enum { SOFT_HEAT = 0x20, HARD_HEAT = 0x40, POWER_BRAKE = 0x80, WAIT_MS = 60000 };
+enum { SOFT_HEAT = 0x20, HARD_HEAT = 0x40, POWER_BRAKE = 0x80 };
+enum { LOOK_MS = 250, LOOKS_PER_READING = 60000 / LOOK_MS };
 
 /* As nvmlEventData_t, nvmlFieldValue_t and nvmlPciInfo_t. */
 struct nvml_event {
@@ -36,16 +37,13 @@ struct nvml_bus {
 static struct gpu {
     uint8_t uuid[16];
     bool followed, known;
-    void *device;
-    /* Each set gets every Xid, so that a reading need not wait for the thread that follows them. */
-    struct event_set {
-        void *handle;
-        uint64_t taken;
-    } followed_set, asked_set;
+    void *device, *events;
     struct health health;
 } gpus[DEVICE_LIMIT], *in_question;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+/* Held from taking an Xid to keeping it, so that whoever finds none left has them all. */
+static pthread_mutex_t taking = PTHREAD_MUTEX_INITIALIZER;
 
 /* What a GPU does not have, or a driver cannot tell, stays 0. */
 static struct wear read_wear(void *device)
@@ -88,27 +86,29 @@ static void read_gpu(struct gpu *gpu)
     pthread_mutex_unlock(&lock);
 }
 
-static bool subscribe(struct gpu *gpu, struct event_set *set)
+static bool subscribe(struct gpu *gpu)
 {
     int (*create)(void **) = nvml_function("nvmlEventSetCreate");
     int (*enrol)(void *, unsigned long long, void *) = nvml_function("nvmlDeviceRegisterEvents");
-    void *handle;
-    if (create && enrol && create(&handle) == 0 && enrol(gpu->device, XID_EVENTS, handle) == 0)
-        set->handle = handle;
-    return set->handle;
+    return create && enrol && create(&gpu->events) == 0 && enrol(gpu->device, XID_EVENTS, gpu->events) == 0;
 }
 
-/* Returns NVML's result. */
-static int take_xid(struct gpu *gpu, struct event_set *set, unsigned milliseconds)
+/* Never waits: NVML lets one thread wait at a time, whatever the set, and a report would queue behind it.
+ * Returns how many came, or -1 if no more will. */
+static int take_xids(struct gpu *gpu)
 {
-    int (*await)(void *, struct nvml_event *, unsigned) = nvml_function("nvmlEventSetWait_v2");
+    int (*next)(void *, struct nvml_event *, unsigned) = nvml_function("nvmlEventSetWait_v2");
     struct nvml_event event;
-    int result = await && set->handle ? await(set->handle, &event, milliseconds) : -1;
-    pthread_mutex_lock(&lock);
-    if (result == 0 && event.type & XID_EVENTS && set->taken++ == gpu->health.xid_count)
-        gpu->health.xids[gpu->health.xid_count++ % XIDS_KEPT] = (struct xid){event.xid, clock_now()};
-    pthread_mutex_unlock(&lock);
-    return result;
+    int result = -1, count = 0;
+    pthread_mutex_lock(&taking);
+    for (; next && (result = next(gpu->events, &event, 0)) == 0; count++) {
+        pthread_mutex_lock(&lock);
+        if (event.type & XID_EVENTS)
+            gpu->health.xids[gpu->health.xid_count++ % XIDS_KEPT] = (struct xid){event.xid, clock_now()};
+        pthread_mutex_unlock(&lock);
+    }
+    pthread_mutex_unlock(&taking);
+    return result == TIMED_OUT ? count : -1;
 }
 
 static bool begin(struct gpu *gpu)
@@ -117,9 +117,7 @@ static bool begin(struct gpu *gpu)
     struct nvml_bus bus = {0};
     if ((gpu->device = nvml_device(gpu->uuid, &problem))) {
         int (*place)(void *, struct nvml_bus *) = nvml_function("nvmlDeviceGetPciInfo_v3");
-        if (subscribe(gpu, &gpu->followed_set))
-            subscribe(gpu, &gpu->asked_set);
-        else
+        if (!subscribe(gpu))
             problem = "NVML gives no events for this GPU";
         if (place)
             place(gpu->device, &bus);
@@ -137,9 +135,13 @@ static bool begin(struct gpu *gpu)
 static void *follow(void *data)
 {
     struct gpu *gpu = data;
-    for (bool going = begin(gpu); going; read_gpu(gpu)) {
-        int result = take_xid(gpu, &gpu->followed_set, WAIT_MS);
-        going = result == 0 || result == TIMED_OUT;
+    if (!begin(gpu))
+        return NULL;
+    for (int came = 0, looks = 0; came >= 0;) {
+        clock_sleep(LOOK_MS * MILLISECOND);
+        looks = (looks + 1) % LOOKS_PER_READING;
+        if ((came = take_xids(gpu)) || !looks)
+            read_gpu(gpu);
     }
     return NULL;
 }
@@ -177,8 +179,7 @@ static void ask(void)
         clock_sleep(MILLISECOND);
     if (health.problem)
         return;
-    while (take_xid(in_question, &in_question->asked_set, 0) == 0)
-        continue;
+    take_xids(in_question);
     read_gpu(in_question);
 }
 

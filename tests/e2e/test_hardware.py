@@ -56,7 +56,7 @@ def test_the_programs_own_fault_is_not_called_a_hardware_error(run):
     [
         ("xid=79 lost=1", "it has fallen off the bus (Xid 79)"),
         ("xid=94 action=1", "The driver's own advice is to reset the GPU."),
-        ("xid=48 late=1", "could not be corrected (Xid 48)"),
+        ("xid=48", "could not be corrected (Xid 48)"),
         ("ecc=3", "uncorrected memory errors has risen"),
         ("rows=2", "a row of its memory has been set aside"),
         ("links_down=1", "an NVLink has gone down"),

@@ -1,5 +1,6 @@
 // The simulated NVML. CUDASIM_NVML lists GPU 0's processes as PID:MIB, or is "hang"; without it NVML does not
 // start. If the file that CUDASIM_HEALTH names exists, its words say what has befallen GPU 0.
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -92,16 +93,18 @@ EXPORT int nvmlDeviceRegisterEvents(void *device, unsigned long long types, unsi
     return 0;
 }
 
-// With "late=", a thread that has to wait is never woken, as if it got no processor.
+// As on the real one, a call queues behind any other thread's wait, on any set.
 EXPORT int nvmlEventSetWait_v2(unsigned long long *set, unsigned long long event[4], unsigned milliseconds)
 {
-    for (; milliseconds && (health("xid=") == *set || health("late=")); milliseconds--)
+    static pthread_mutex_t waiting = PTHREAD_MUTEX_INITIALIZER;
+    pthread_mutex_lock(&waiting);
+    for (; milliseconds && health("xid=") == *set; milliseconds--)
         usleep(1000);
-    if (health("xid=") == *set)
-        return TIMED_OUT;
+    unsigned long long told = *set;
     event[1] = 8;
     event[2] = *set = health("xid=");
-    return 0;
+    pthread_mutex_unlock(&waiting);
+    return event[2] == told ? TIMED_OUT : 0;
 }
 
 EXPORT int nvmlDeviceGetPciInfo_v3(void *device, char bus[68])
