@@ -20,6 +20,9 @@ call_step launch_before, work_before, work_after, unseen_after, stream_end_befor
 
 /* order.c */
 call_step record_after, sync_before, sync_after, query_after, share_after;
+/* After the monitor has been told of a step on a stream that is not work. A query's answer is then news
+ * again. */
+void order_stepped(void);
 
 /* graphs/captures.c */
 call_step capture_begin_before, capture_begin_after, capture_end_after, graphics_begin_before,

@@ -63,6 +63,8 @@ void allocate_after(struct call *call)
         event.kind = MEMORY_FOREIGN;
     }
     EMIT(ALLOCATION, &event);
+    if (event.stream)
+        order_stepped();
     if (event.kind == MEMORY_PINNED)
         sources_allocated(event.address, event.size, event.context);
     self.allocated = true;
@@ -90,6 +92,8 @@ void free_before(struct call *call)
     if (event.kind == MEMORY_DEVICE || event.kind == MEMORY_POOL)
         managed_detach(call);
     EMIT(FREE, &event);
+    if (event.stream)
+        order_stepped();
 }
 
 void free_after(struct call *call)

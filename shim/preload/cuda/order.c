@@ -8,8 +8,12 @@
 
 enum { ANSWER_LIMIT = 1024 };
 
-/* Grows after the monitor has been told of a record. */
-static _Atomic uint64_t records;
+static _Atomic uint64_t steps;
+
+void order_stepped(void)
+{
+    steps++;
+}
 
 static struct order_event describe(const struct call *call)
 {
@@ -35,7 +39,7 @@ void record_after(struct call *call)
             marks_cover_tail(call->stream);
     }
     EMIT(RECORDED, &event);
-    records++;
+    order_stepped();
 }
 
 void sync_before(struct call *call)
@@ -63,7 +67,7 @@ static void tell_finished(struct order_event event, const struct stream *stream)
 {
     static _Atomic uint64_t told[ANSWER_LIMIT];
     uint64_t about = hash_step(event.object, event.stream);
-    uint64_t answer = hash_step(hash_step(about, records), stream ? stream->submitted : 0);
+    uint64_t answer = hash_step(hash_step(about, steps), stream ? stream->submitted : 0);
     _Atomic uint64_t *last = &told[(about >> 32) % ANSWER_LIMIT];
     if (*last == answer && (event.object || (stream && stream->kind != STREAM_LEGACY)))
         return;

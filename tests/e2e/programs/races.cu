@@ -101,10 +101,10 @@ static void early_refill()
 static void early_free()
 {
     float *values, *sums = block();
-    CHECK(cudaMallocAsync(&values, BYTES, one)); // allocated in order
-    order(one, other);
-    consume<<<1, 32, 0, other>>>(values, sums);               // uses it last
-    CHECK(cudaFreeAsync(values, has("fixed") ? other : one)); // frees
+    CHECK(cudaMallocAsync(&values, BYTES, cudaStreamLegacy)); // allocated in order
+    order(cudaStreamLegacy, other);
+    consume<<<1, 32, 0, other>>>(values, sums);                            // uses it last
+    CHECK(cudaFreeAsync(values, has("fixed") ? other : cudaStreamLegacy)); // frees
 }
 
 static void early_use()
@@ -180,6 +180,18 @@ static void chunks_and_back()
     settle();
 }
 
+static void allocate_and_poll()
+{
+    for (int round = 0; round < 3; round++) {
+        float *values;
+        CHECK(cudaMallocAsync(&values, BYTES, one));
+        poll_the_stream();
+        produce<<<1, 32, 0, other>>>(values, 0);
+        CHECK(cudaFreeAsync(values, other));
+    }
+    settle();
+}
+
 static int ordered()
 {
     hand_over(one, other, poll_the_stream);
@@ -190,6 +202,7 @@ static int ordered()
     hand_over(create_blocking_stream(), other, [] { CHECK(cudaStreamSynchronize(cudaStreamLegacy)); });
     hand_over(one, other, [] { CHECK(cudaFree(block())); });
     chunks_and_back();
+    allocate_and_poll();
 
     float *values = block(), *sums = block(), *host = pinned();
     CHECK(cudaMemcpy(values, host, BYTES, cudaMemcpyHostToDevice));
