@@ -8,20 +8,17 @@
 
 static json_t *describe_party(const struct model *model, const struct party *party)
 {
-    if (!party->is_work) {
-        json_t *call = describe_origin(model, &party->origin, FULL);
-        if (party->event.stream)
-            put_number(call, stream, party->event.stream);
-        return call;
-    }
     struct work work = {.event = party->event,
                         .origin = party->origin,
                         .kernel = party->kernel,
                         .operation = party->operation,
                         .operation_count = party->operation != NULL,
                         .launch = party->launch};
-    json_t *described = describe_work(model, &work, FULL);
-    put_flag(described, default_stream, party->event.stream_kind == STREAM_LEGACY);
+    json_t *described =
+        party->is_work ? describe_work(model, &work, FULL) : describe_origin(model, &party->origin, FULL);
+    if (!party->is_work && party->event.stream)
+        put_number(described, stream, party->event.stream);
+    put_flag(described, default_stream, party->event.stream && party->event.stream_kind == STREAM_LEGACY);
     return described;
 }
 

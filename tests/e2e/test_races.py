@@ -32,6 +32,7 @@ def test_each_race_is_reported_once_with_both_lines_and_the_missing_call(run):
         assert later is None or place(race["subject"]) == at(SOURCE, later)
         assert call in " ".join(report.split())
     assert place(races(result)[0]["allocation"]) == at(SOURCE, "allocated")
+    assert "Async on the default stream" in reports[2]
 
 
 @pytest.mark.parametrize("case", ["all fixed", "ordered", "look_alikes"])

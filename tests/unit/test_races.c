@@ -24,7 +24,21 @@
 #define PAGEABLE (X + 32 * SIZE)
 
 enum { LEGACY = 1, BLOCKING, PER_THREAD_STREAM, OTHER_GPU, A, B, C };
-enum { FILL = 1, SCALE, SUM, OTHER_SCALE, SPAN, WAITER, SPINNER, PACKED, OTHER_PACKED, COLLECTIVE, KERNELS };
+enum {
+    FILL = 1,
+    SCALE,
+    SUM,
+    OTHER_SCALE,
+    SPAN,
+    WAITER,
+    SPINNER,
+    OTHER_FILL,
+    WALK,
+    PACKED,
+    OTHER_PACKED,
+    COLLECTIVE,
+    KERNELS
+};
 enum { CACHE_STACK = 2, EVENT = 0x100, OTHER_EVENT, GRAPH = 0x200, STEP_LIMIT = 12 };
 
 static const char *const kernel_names[KERNELS] = {
@@ -32,6 +46,7 @@ static const char *const kernel_names[KERNELS] = {
     [SUM] = "_Z3sumPKfPfi",         [OTHER_SCALE] = "_Z4edgePfS_i",
     [SPAN] = "_Z4spanPfS_",         [WAITER] = "_Z4waitPiPf",
     [SPINNER] = "_Z4spinPVi",       [PACKED] = "_Z3one4Pair",
+    [OTHER_FILL] = "_Z4restPfi",    [WALK] = "_Z4walkP4Meshi",
     [OTHER_PACKED] = "_Z3two4Pair", [COLLECTIVE] = "_Z21ncclDevKernel_Generic4Pair"};
 
 struct step {
@@ -86,6 +101,16 @@ static const struct scene {
     {"managed memory, which the host fills", SILENT, {RUN(A, FILL, MANAGED, 0), RUN(B, SUM, MANAGED, Z)}},
     {"slices", SILENT, {RUN(A, FILL, X, 0), RUN(B, SUM, X + SIZE / 2, Z)}},
     {"one kernel, told its share", DOUBTFUL, {RUN(A, FILL, X, 0), RUN(B, FILL, X, 0)}},
+    {"two kernels, each told its share", DOUBTFUL, {RUN(A, FILL, X, 0), RUN(B, OTHER_FILL, X, SIZE / 8)}},
+    {"a producer that goes through a struct",
+     SILENT,
+     {RUN(A, WALK, Y, 0), SYNC(A), RUN(A, FILL, X, 0), RUN(B, SUM, X, Z)}},
+    {"or through a variable",
+     SILENT,
+     {COPY_PART(A, PAGEABLE + 64, PAGEABLE, 8), RUN(A, FILL, X, 0), RUN(B, SUM, X, Z)}},
+    {"a variable too small for a pointer",
+     SURE(UNWRITTEN),
+     {COPY_PART(A, PAGEABLE + 64, PAGEABLE, 4), RUN(A, FILL, X, 0), RUN(B, SUM, X, Z)}},
     {"a grid's inside and its edge", DOUBTFUL, {RUN(A, SCALE, X, Z), RUN(B, OTHER_SCALE, X, Z)}},
     {"a refill", SURE(OVERWRITTEN), {WRITTEN(X), RUN(A, SUM, X, Z), COPY(B, X, PINNED)}},
     {"a use before the refill ends", SURE(OVERWRITTEN), {WRITTEN(X), SET(B, X), RUN(A, SUM, X + 64, Z)}},
@@ -185,7 +210,8 @@ static const struct scene {
      {SET(OTHER_GPU, ELSEWHERE), BLOCKING_COPY(X, ELSEWHERE), SET(OTHER_GPU, ELSEWHERE)}},
     {"a plain memset of pinned memory", SILENT, {SET(LEGACY, PINNED), COPY(A, X, PINNED)}},
     {"a flag that is copied to the host", SILENT, {SET(A, X), COPY_PART(A, HOST_FLAG, FLAG, 4), SET(B, X)}},
-    {"a result that is", SURE(UNWRITTEN), {SET(A, X), COPY_PART(A, PINNED, FLAG, 4), SET(B, X)}},
+    {"into an array of them", SILENT, {SET(A, X), COPY_PART(A, PINNED, FLAG, 4), SET(B, X)}},
+    {"a result that is copied there", SURE(UNWRITTEN), {SET(A, X), COPY_PART(A, PINNED, Y, 128), SET(B, X)}},
     {"a managed flag", SILENT, {RUN(A, WAITER, MANAGED_FLAG, X), SET(B, X)}},
     {"an array of flags", SILENT, {WRITTEN(Y), RUN(A, WAITER, Y, X), RUN(B, WAITER, Y, Z), SET(B, X)}},
     {"a copy to pageable memory", SILENT, {SET(A, X), COPY(A, PAGEABLE, X), SET(B, X)}},
@@ -206,6 +232,14 @@ static const struct scene {
     {"peers",
      SILENT,
      {SET(A, X), NCCL_CALL(A, ncclSend, Y, 0, 1), NCCL_CALL(B, ncclRecv, 0, Z, 1), SET(B, X)}},
+    {"a peer on another GPU that is queued later",
+     SILENT,
+     {COPY(OTHER_GPU, ELSEWHERE, PINNED), NCCL_CALL(A, ncclRecv, 0, Z, 1),
+      NCCL_CALL(OTHER_GPU, ncclSend, ELSEWHERE, 0, 0), SYNC(A), CHANGED(OTHER_GPU, 1)}},
+    {"one that comes after the wait",
+     SURE(HOST_WROTE),
+     {COPY(OTHER_GPU, ELSEWHERE, PINNED), NCCL_CALL(A, ncclRecv, 0, Z, 1), SYNC(A),
+      NCCL_CALL(OTHER_GPU, ncclSend, ELSEWHERE, 0, 0), SYNC(A), CHANGED(OTHER_GPU, 1)}},
     {"another process", SILENT, {{.type = EVENT_SHARED, .a = EVENT}, SET(A, X), RECORD(A, EVENT), SET(B, X)}},
     {"another process as the producer",
      SILENT,
@@ -331,7 +365,7 @@ static void begin(void)
         take((struct step){.type = EVENT_ALLOCATION, 0, blocks[i][2], blocks[i][0], .size = blocks[i][1]});
     for (uint64_t id = 1; id < KERNELS; id++) {
         struct kernel_event kernel = {id, .parameter_count = 3, .parameters = {{0, 8}, {8, 8}, {16, 4}}};
-        if (id == FILL || id == SPAN || id == WAITER || id == SPINNER)
+        if (id == FILL || id >= SPAN)
             kernel.parameter_count = id == SPINNER ? 1 : 2;
         if (id >= PACKED)
             kernel = (struct kernel_event){id, .parameter_count = 1, .parameters = {{0, 16}}};

@@ -30,13 +30,13 @@ static bool on_device(const struct region *block)
     return block && !on_host(block) && block->kind != MEMORY_MANAGED;
 }
 
-/* A host may poll a tiny pinned block, as a flag. A copy to pageable memory waits, as does one between two
- * places on the host, and a plain memset there. */
+/* A host may poll what a tiny copy writes, as a flag. A copy to pageable memory waits, as does one between
+ * two places on the host, and a plain memset there. */
 static bool ends_on_host(const struct model *model, const struct work *work, const struct pointer *ends,
                          size_t count)
 {
     const struct region *to = count ? ends[0].target.block : NULL;
-    if (to && !on_device(to) && to->size <= STATUS_SIZE_LIMIT)
+    if (to && !on_device(to) && work->event.size <= STATUS_SIZE_LIMIT)
         return true;
     if (work->event.kind == WORK_MEMSET)
         return to && on_host(to) && !strstr(model_call_name(model, &work->origin), "Async");
@@ -47,7 +47,9 @@ static void read_ends(const struct model *model, const struct work *work, struct
 {
     struct pointer ends[POINTER_LIMIT];
     size_t count = work_pointers(model, work, ends);
-    given->partial = !count;
+    /* From the host to no block is to a module's variable, through which kernels may then reach memory. */
+    given->partial = !count || (work->event.kind == WORK_COPY && work->event.size >= sizeof(void *) &&
+                                !ends[0].target.block && !on_device(ends[count - 1].target.block));
     given->internal = count && on_device(ends[0].target.block) && on_device(ends[count - 1].target.block);
     given->on_host = ends_on_host(model, work, ends, count);
     for (const struct pointer *end = ends; end < ends + count && end->length; end++) {
@@ -148,7 +150,8 @@ static void read_arguments(const struct model *model, const struct work *work, s
             continue;
         pointing[word / 64] |= bit;
         given->signals |= !stray && may_signal(type, pointer);
-        given->partial |= strcmp(parameter_pointee(*type), "pointer") == 0;
+        bool to_struct = !by_library && type->kind == PARAMETER_POINTER && !type->element;
+        given->partial |= to_struct || strcmp(parameter_pointee(*type), "pointer") == 0;
         bool own = !by_library && region->kind != MEMORY_TENSOR;
         add(given, region,
             (struct use){.address = pointer->value,

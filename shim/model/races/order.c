@@ -18,7 +18,8 @@ struct place {
 struct lane {
     struct stream_name stream;
     struct place last;
-    uint64_t gate; /* the tick of its last wait for something unseen, until that is over */
+    uint64_t gate;       /* the tick of its last wait for something unseen, until that is over */
+    uint64_t collective; /* the tick of its last */
     struct lane *prev, *next;
     UT_hash_handle hh;
 };
@@ -303,8 +304,15 @@ void order_forget_event(struct order *order, uint64_t event)
 
 void order_collective(struct order *order, struct moment now)
 {
+    struct lane *lane = order->lanes[now.lane];
     wait_for(order, now, order->collective);
-    set_signal(order, &order->collective, order->lanes[now.lane]);
+    set_signal(order, &order->collective, lane);
+    lane->collective = now.tick;
+    for (uint32_t i = 0; i < order->width; i++) {
+        struct lane *peer = order->lanes[i];
+        if (peer && peer->collective > order->known[i] && peer->stream.device != lane->stream.device)
+            join(order, peer, &lane->last);
+    }
 }
 
 void order_gate(struct order *order, struct moment now)

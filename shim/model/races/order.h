@@ -41,7 +41,7 @@ void order_wait(struct order *order, struct moment now, uint64_t event);
 void order_share_event(struct order *order, uint64_t event); /* with another process */
 void order_forget_event(struct order *order, uint64_t event);
 
-/* Through its peers, a collective may follow any before it. */
+/* Through its peers, a collective may follow any before it, and be what those on other GPUs wait for. */
 void order_collective(struct order *order, struct moment now);
 
 /* The stream waits for something unseen, which work that is queued later may be what gives. Nothing is

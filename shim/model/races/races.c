@@ -135,9 +135,10 @@ static void take_memory(struct races *races, const struct event *event, const st
     if (memory->stream && block) {
         struct moment now = order_step(
             &races->order, (struct stream_name){memory->stream, memory->stream_device, memory->stream_kind});
-        struct party *party =
-            new_party(now, &change->origin,
-                      (struct work_event){.stream = memory->stream, .device = memory->stream_device});
+        struct party *party = new_party(now, &change->origin,
+                                        (struct work_event){.stream = memory->stream,
+                                                            .device = memory->stream_device,
+                                                            .stream_kind = memory->stream_kind});
         if (frees)
             uses_freed(block, &races->order, party, &races->found);
         else

@@ -128,13 +128,13 @@ static double threads_of(const struct use *use)
     return threads;
 }
 
-/* Launches that share one result out among streams: of one kernel, with the same operands, or for an interior
- * and its edge. */
+/* Launches that share one result out among streams: of one kernel, with the same operands, each with an
+ * offset, or for an interior and its edge. */
 static bool are_siblings(const struct region *region, const struct use *a, const struct use *b)
 {
     double ratio = threads_of(a) / threads_of(b);
     if (region->kind != MEMORY_TENSOR && b->access != ONLY_READS &&
-        (ratio > EDGE_RATIO || ratio * EDGE_RATIO < 1))
+        ((a->steered && b->steered) || ratio > EDGE_RATIO || ratio * EDGE_RATIO < 1))
         return true;
     return (a->party->kernel->name == b->party->kernel->name && a->word == b->word) ||
            (b->access != ONLY_READS && a->party->regions && a->party->regions == b->party->regions);
