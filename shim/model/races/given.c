@@ -30,14 +30,11 @@ static bool on_device(const struct region *block)
     return block && !on_host(block) && block->kind != MEMORY_MANAGED;
 }
 
-/* A host may poll what a tiny copy writes, as a flag. A copy to pageable memory waits, as does one between
- * two places on the host, and a plain memset there. */
+/* A copy to pageable memory waits, as does one between two places on the host, and a plain memset there. */
 static bool ends_on_host(const struct model *model, const struct work *work, const struct pointer *ends,
                          size_t count)
 {
     const struct region *to = count ? ends[0].target.block : NULL;
-    if (to && !on_device(to) && work->event.size <= STATUS_SIZE_LIMIT)
-        return true;
     if (work->event.kind == WORK_MEMSET)
         return to && on_host(to) && !strstr(model_call_name(model, &work->origin), "Async");
     return !to || (!on_device(to) && !on_device(ends[count - 1].target.block));
@@ -52,6 +49,7 @@ static void read_ends(const struct model *model, const struct work *work, struct
                                 !ends[0].target.block && !on_device(ends[count - 1].target.block));
     given->internal = count && on_device(ends[0].target.block) && on_device(ends[count - 1].target.block);
     given->on_host = ends_on_host(model, work, ends, count);
+    given->polled = count && !on_device(ends[0].target.block) && work->event.size <= STATUS_SIZE_LIMIT;
     for (const struct pointer *end = ends; end < ends + count && end->length; end++) {
         given->crosses |= on_device(end->target.block) && end->target.block->device != work->event.device;
         add(given, live_region(end->target),
@@ -242,7 +240,7 @@ void given_to(const struct model *model, const struct work *work, struct given *
     given->count = 0;
     given->partial = kind == WORK_GRAPH || kind == WORK_OPERATION;
     given->signals = kind == WORK_GRAPH && (!work->graph || graph_signals(model, work->graph));
-    given->on_host = given->internal = given->crosses = false;
+    given->on_host = given->polled = given->internal = given->crosses = false;
     if (work->collective)
         read_operations(model, work, given);
     else if (kind == WORK_KERNEL)

@@ -12,7 +12,8 @@ struct given {
     size_t count;
     bool partial;  /* it may reach memory that is not listed */
     bool signals;  /* it may wait for a flag, or set one that the host waits for */
-    bool on_host;  /* a copy or memset whose end the host waits for, or can see */
+    bool on_host;  /* a copy or memset whose end the host waits for */
+    bool polled;   /* one so small that the host may poll it, as a flag for the work before it */
     bool internal; /* a copy or memset that surely stays within devices */
     bool crosses;  /* one of its ends is on another GPU than its stream */
 };

@@ -86,9 +86,11 @@ static void take_work(struct model *model, struct work *work)
     struct races *races = &model->races;
     struct order *order = &races->order;
     const struct work_event *event = &work->event;
-    struct moment now =
-        order_step(order, (struct stream_name){event->stream, event->device, event->stream_kind});
+    struct stream_name stream = {event->stream, event->device, event->stream_kind};
     given_to(model, work, &given);
+    if (given.polled)
+        order_learn_stream(order, order_step(order, stream));
+    struct moment now = order_step(order, stream);
     if (event->kind == WORK_WAIT_EVENT)
         order_wait(order, now, event->object);
     if (work->collective || work->operation)
