@@ -44,9 +44,10 @@ static void read_ends(const struct model *model, const struct work *work, struct
 {
     struct pointer ends[POINTER_LIMIT];
     size_t count = work_pointers(model, work, ends);
-    /* From the host to no block is to a module's variable, through which kernels may then reach memory. */
-    given->partial = !count || (work->event.kind == WORK_COPY && work->event.size >= sizeof(void *) &&
-                                !ends[0].target.block && !on_device(ends[count - 1].target.block));
+    given->partial = !count;
+    /* From the host to no block is to a module's variable. */
+    given->indirect = count && work->event.kind == WORK_COPY && work->event.size >= sizeof(void *) &&
+                      !ends[0].target.block && !on_device(ends[count - 1].target.block);
     given->internal = count && on_device(ends[0].target.block) && on_device(ends[count - 1].target.block);
     given->on_host = ends_on_host(model, work, ends, count);
     given->polled = count && !on_device(ends[0].target.block) && work->event.size <= STATUS_SIZE_LIMIT;
@@ -149,7 +150,7 @@ static void read_arguments(const struct model *model, const struct work *work, s
         pointing[word / 64] |= bit;
         given->signals |= !stray && may_signal(type, pointer);
         bool to_struct = !by_library && type->kind == PARAMETER_POINTER && !type->element;
-        given->partial |= to_struct || strcmp(parameter_pointee(*type), "pointer") == 0;
+        given->indirect |= to_struct || strcmp(parameter_pointee(*type), "pointer") == 0;
         bool own = !by_library && region->kind != MEMORY_TENSOR;
         add(given, region,
             (struct use){.address = pointer->value,
@@ -240,7 +241,7 @@ void given_to(const struct model *model, const struct work *work, struct given *
     given->count = 0;
     given->partial = kind == WORK_GRAPH || kind == WORK_OPERATION;
     given->signals = kind == WORK_GRAPH && (!work->graph || graph_signals(model, work->graph));
-    given->on_host = given->polled = given->internal = given->crosses = false;
+    given->indirect = given->on_host = given->polled = given->internal = given->crosses = false;
     if (work->collective)
         read_operations(model, work, given);
     else if (kind == WORK_KERNEL)

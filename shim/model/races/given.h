@@ -11,6 +11,7 @@ struct given {
     } items[POINTER_LIMIT];
     size_t count;
     bool partial;  /* it may reach memory that is not listed */
+    bool indirect; /* it may store or follow pointers to such memory */
     bool signals;  /* it may wait for a flag, or set one that the host waits for */
     bool on_host;  /* a copy or memset whose end the host waits for */
     bool polled;   /* one so small that the host may poll it, as a flag for the work before it */

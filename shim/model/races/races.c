@@ -103,7 +103,7 @@ static void take_work(struct model *model, struct work *work)
         order_assume_all(order);
     if (given.count)
         add_uses(races, work, now, &given);
-    if (given.partial)
+    if (given.partial || given.indirect)
         races->unread = model->now;
     if (given.partial && event->kind != WORK_KERNEL && (!work->graph || work->graph->others))
         races->unread_on_host = model->now;
